@@ -1,0 +1,1 @@
+"""One figure across processes: shared stores and the join of late labels."""

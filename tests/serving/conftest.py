@@ -1,0 +1,31 @@
+import pytest
+
+from tests.serving.servers import RedisServer
+
+
+@pytest.fixture(scope="session")
+def _session_redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis"), "--appendonly", "no") as server:
+        yield server
+
+
+@pytest.fixture
+def empty_redis(_session_redis):
+    """An empty server that the test must leave running."""
+    _session_redis.client.flushall()
+    return _session_redis
+
+
+@pytest.fixture
+def own_redis(tmp_path):
+    """A durable server that the test may kill and restart."""
+    with RedisServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request, tmp_path):
+    """The location of an empty store, of each kind in turn."""
+    if request.param == "sqlite":
+        return str(tmp_path / "metrics.db")
+    return request.getfixturevalue("empty_redis").url

@@ -1,0 +1,77 @@
+"""Real servers on loopback, and waiting for them."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+
+import pytest
+import redis
+
+
+def program(name):
+    """The path of a program that CI must have and a developer's machine may lack."""
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=60, ignoring=()):
+    """Poll until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            if outcome := condition():
+                return outcome
+        except ignoring as error:
+            outcome = error
+        assert time.monotonic() < deadline, f"still {outcome!r} after {seconds} s"
+        time.sleep(0.02)
+
+
+class RedisServer:
+    """A redis-server that keeps every acknowledged write across `kill` and `start`."""
+
+    def __init__(self, folder, *options):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url)
+        self._command = [
+            *(program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(folder)),
+            *("--save", "", "--appendonly", "yes", "--appendfsync", "always", *options),
+        ]
+
+    def start(self):
+        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        eventually(self._answers, ignoring=redis.ConnectionError)
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.AuthenticationError:
+            return True
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+        self.client.connection_pool.disconnect()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
+
+
+def promtool_check(text):
+    done = subprocess.run([program("promtool"), "check", "metrics"], input=text, capture_output=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
