@@ -9,6 +9,7 @@ if _typing.TYPE_CHECKING:
     from streammetrics._jit.threads import set_num_threads
     from streammetrics._results.result import Result
     from streammetrics._serving.shared import Shared
+    from streammetrics._settings.windows import Decay, RowWindow, TimeWindow
     from streammetrics._tasks.accumulator import Accumulator
     from streammetrics._tasks.binary import Binary
     from streammetrics._tasks.loading import from_bytes, load
@@ -16,7 +17,6 @@ if _typing.TYPE_CHECKING:
     from streammetrics._tasks.multilabel import Multilabel
     from streammetrics._tasks.regression import Regression
     from streammetrics._tasks.summary import Summary
-    from streammetrics._windows.kinds import Decay, RowWindow, TimeWindow
 
 __version__ = "1.0.0"
 
@@ -45,15 +45,15 @@ __all__ = [
 _HOMES = {
     "Accumulator": "_tasks.accumulator",
     "Binary": "_tasks.binary",
-    "Decay": "_windows.kinds",
+    "Decay": "_settings.windows",
     "Multiclass": "_tasks.multiclass",
     "Multilabel": "_tasks.multilabel",
     "Regression": "_tasks.regression",
     "Result": "_results.result",
-    "RowWindow": "_windows.kinds",
+    "RowWindow": "_settings.windows",
     "Shared": "_serving.shared",
     "Summary": "_tasks.summary",
-    "TimeWindow": "_windows.kinds",
+    "TimeWindow": "_settings.windows",
     "from_bytes": "_tasks.loading",
     "load": "_tasks.loading",
     "set_num_threads": "_jit.threads",

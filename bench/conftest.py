@@ -1,0 +1,72 @@
+"""Times our code and its peers in alternate rounds of one run, and prints one table of ratios."""
+
+import statistics
+import time
+
+import pytest
+
+_ROUND_SECONDS = 0.03
+_lines = []
+
+
+def _seconds_per_call(function, calls):
+    start = time.perf_counter()
+    for _ in range(calls):
+        function()
+    return (time.perf_counter() - start) / calls
+
+
+def _calls_per_round(function):
+    first = _seconds_per_call(function, 1)  # also compiles, and fills caches
+    again = _seconds_per_call(function, 1 if first > 1 else 3)
+    return max(1, round(_ROUND_SECONDS / again))
+
+
+def _readable(seconds):
+    unit, scale = next((u, s) for u, s in (("s", 1), ("ms", 1e3), ("µs", 1e6), ("ns", 1e9)) if seconds * s >= 1)
+    return f"{seconds * scale:.3g} {unit}"
+
+
+@pytest.fixture
+def compare(benchmark):
+    """`compare(work, ours, {peer name: function}, targets={peer name: least ratio})`.
+
+    A peer may be a list of functions, one for each of its settings, and the fastest counts.
+    Returns our median seconds per call.
+    """
+
+    def run(work, ours, peers, targets=None, rounds=15):
+        variants = {name: list(peer) if isinstance(peer, list) else [peer] for name, peer in peers.items()}
+        calls = {f: _calls_per_round(f) for f in [ours, *(f for fs in variants.values() for f in fs)]}
+        timings = {f: [] for f in calls if f is not ours}
+
+        def time_peers():
+            for function, seconds in timings.items():
+                seconds.append(_seconds_per_call(function, calls[function]))
+
+        benchmark.extra_info["calls_per_round"] = calls[ours]
+        benchmark.pedantic(lambda: _seconds_per_call(ours, calls[ours]), setup=time_peers, rounds=rounds)
+        own = benchmark.stats.stats.median / calls[ours]
+        for name, functions in variants.items():
+            theirs = min(statistics.median(timings[f]) for f in functions)
+            ratio, target = theirs / own, (targets or {}).get(name)
+            benchmark.extra_info[name] = ratio
+            verdict = "" if target is None else f"{target:.3g}x, {'met' if ratio >= target else 'MISSED'}"
+            shown = f"{ratio:,.0f}" if ratio >= 20 else f"{ratio:.2g}" if ratio < 1 else f"{ratio:.1f}"
+            _lines.append((work, _readable(own), name, _readable(theirs), f"{shown}x", verdict))
+        return own
+
+    return run
+
+
+@pytest.fixture
+def record():
+    """`record(work, figure, target)` adds a figure that is not a ratio, such as a latency or a size."""
+    return lambda work, figure, target="": _lines.append((work, figure, "", "", "", target))
+
+
+def pytest_terminal_summary(terminalreporter):
+    header = ("Work", "streammetrics", "Peer", "Peer's time", "Speed-up", "Target")
+    terminalreporter.section("streammetrics beside its peers")
+    for line in (header, ("---",) * len(header), *_lines):
+        terminalreporter.line(f"| {' | '.join(line)} |")

@@ -1,0 +1,49 @@
+"""Quantiles from a sketch with one class."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics._statistics.sketch import Bins
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Distribution:
+    """Binned values, none of which lies outside `lowest` to `highest`."""
+
+    def __init__(self, bins: Bins, lowest: float, highest: float) -> None:
+        self._weights = bins.weights[0]
+        self._cumulative = self._weights.cumsum()
+        self._lower = np.clip(bins.lower_edges(), lowest, highest)
+        self._upper = np.clip(bins.upper_edges(), lowest, highest)
+
+    def _in_bin(self, position: int, target: float) -> Estimate:
+        position = min(position, len(self._weights) - 1)
+        if position < 0:
+            return Estimate(math.nan, math.nan, math.nan)
+        low, high = float(self._lower[position]), float(self._upper[position])
+        short = float((self._cumulative[position] - target) / self._weights[position])
+        return Estimate(min(max(high - short * (high - low), low), high), low, high)
+
+    def quantile(self, share: float, weighted: bool) -> Estimate:
+        """numpy's `inverted_cdf`, which rounds one way with weights and another without."""
+        total = self._cumulative[-1:].sum()
+        if weighted:
+            return self._in_bin(int(np.searchsorted(self._cumulative / total, share)), share * total)
+        return self._in_bin(int(np.searchsorted(self._cumulative, share * total)), share * total)
+
+    def median(self) -> Estimate:
+        """The mean of the two middle values where half the weight falls between them, as in scikit-learn."""
+        half = self._cumulative[-1:].sum() / 2
+        slack = min(half * 1e-14, 0.25)  # covers the rounding of summed weights, but never a whole row
+        below = self._in_bin(int(np.searchsorted(self._cumulative, half - slack, "left")), half)
+        above = self._in_bin(int(np.searchsorted(self._cumulative, half + slack, "right")), half)
+        return Estimate(*((a + b) / 2 for a, b in zip(below, above, strict=True)))

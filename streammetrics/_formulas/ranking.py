@@ -1,0 +1,103 @@
+"""Formulas over a sketch of scores by class.
+
+Rows that share a bin count as tied. Their true order is unknown, and its extremes give the bounds.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from streammetrics._formulas import intervals
+from streammetrics._formulas.metric import Interval
+from streammetrics._formulas.outcomes import Outcomes, divide
+from streammetrics._statistics.sketch import Bins
+
+
+class Ranking:
+    """Bins from the highest score down, with the weight of each class at or above each one."""
+
+    def __init__(self, bins: Bins) -> None:
+        self.bins = bins
+        self.negative, self.positive = bins.weights[:, ::-1]
+        self.fp, self.tp = self.negative.cumsum(), self.positive.cumsum()
+        self.negatives, self.positives = (float(self.fp[-1]), float(self.tp[-1])) if len(self.tp) else (0.0, 0.0)
+        self.has_both = self.negatives > 0 and self.positives > 0
+
+    def thresholds(self) -> np.ndarray:
+        return self.bins.lower_edges()[::-1]
+
+    def outcomes(self) -> Outcomes:
+        """The counts that each of `thresholds` would give."""
+        return Outcomes(self.negatives - self.fp, self.fp, self.positives - self.tp, self.tp)
+
+    def rates(self) -> tuple[np.ndarray, np.ndarray]:
+        """False and true positive rates, from (0, 0) on."""
+        fpr, tpr = np.append(0.0, self.fp), np.append(0.0, self.tp)
+        return fpr / (self.negatives or math.nan), tpr / (self.positives or math.nan)
+
+
+def _midpoints(rates: np.ndarray) -> np.ndarray:
+    return (rates[1:] + rates[:-1]) / 2
+
+
+def roc_auc(r: Ranking) -> float:
+    if not r.has_both:
+        return math.nan
+    return min(1.0, float((r.negative * _midpoints(r.rates()[1])).sum() / r.negatives))
+
+
+def roc_auc_bounds(r: Ranking) -> Interval:
+    value = roc_auc(r)
+    if not r.has_both or r.bins.exact:
+        return value, value
+    doubt = float(((r.negative / r.negatives) * (r.positive / r.positives)).sum()) / 2
+    return _padded(value - doubt, value + doubt)
+
+
+def delong(r: Ranking, negatives: float, positives: float, level: float) -> Interval:
+    """DeLong's interval for the AUC, given the effective number of rows of each class."""
+    if not r.has_both:
+        return intervals.UNDEFINED
+    value, (fpr, tpr) = roc_auc(r), r.rates()
+    of_negatives = float((r.negative * (_midpoints(tpr) - value) ** 2).sum()) / r.negatives
+    of_positives = float((r.positive * (1 - _midpoints(fpr) - value) ** 2).sum()) / r.positives
+    fewest = min(negatives, positives)
+    if fewest < 2 - 1e-9 or of_negatives + of_positives < 1e-24:
+        # There is no variance to estimate, which is not the same as there being no doubt.
+        return intervals.wilson(value, fewest, level)
+    half = intervals.normal_quantile(level) * math.sqrt(of_negatives / (negatives - 1) + of_positives / (positives - 1))
+    return max(0.0, value - half), min(1.0, value + half)
+
+
+def average_precision(r: Ranking) -> float:
+    return divide(float((r.positive * (r.tp / (r.tp + r.fp))).sum()), r.positives)
+
+
+def average_precision_bounds(r: Ranking) -> Interval:
+    if not r.positives or r.bins.exact:
+        return average_precision(r), average_precision(r)
+    # At best a bin's positives come first, tied. At worst they come last, in ever smaller steps.
+    fp_before, tp_before = np.append(0.0, r.fp[:-1]), np.append(0.0, r.tp[:-1])
+    best = r.positive * divide(r.tp, r.tp + fp_before, 0.0)
+    worst = r.positive - r.fp * np.log1p(divide(r.positive, tp_before + r.fp, 0.0))
+    return _padded(float(worst.sum()) / r.positives, float(best.sum()) / r.positives)
+
+
+def ks(r: Ranking) -> float:
+    """The two-sample Kolmogorov-Smirnov statistic between the classes' scores."""
+    fpr, tpr = r.rates()
+    return float(np.abs(tpr - fpr).max())
+
+
+def ks_bounds(r: Ranking) -> Interval:
+    if not r.has_both or r.bins.exact:
+        return ks(r), ks(r)
+    fpr, tpr = r.rates()
+    return _padded(ks(r), float(max((tpr[1:] - fpr[:-1]).max(), (fpr[1:] - tpr[:-1]).max())))
+
+
+def _padded(low: float, high: float) -> Interval:
+    """Bounds that also cover their own rounding."""
+    return max(0.0, low - 1e-14), min(1.0, high + 1e-14)

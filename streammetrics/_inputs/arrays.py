@@ -1,0 +1,112 @@
+"""Lists, columns and tensors as numpy arrays, without a copy wherever they allow it."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from streammetrics._errors import InputError
+
+#: numpy has no bfloat16. A tensor's bits travel under this dtype until a chunk of it is widened.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+#: The dtypes that kernels read as they are.
+NATIVE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    if type(value) is np.ndarray:
+        return value
+    torch = sys.modules.get("torch")
+    try:
+        if torch is not None and isinstance(value, torch.Tensor):
+            if value.dtype == torch.bfloat16:
+                return value.view(torch.int16).numpy(force=True).view(BFLOAT16)
+            return value.numpy(force=True)
+        if isinstance(value, list | tuple):
+            return _from_sequence(value)
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+            return np.where(value.mask, None, np.asarray(value)) if value.mask.any() else np.asarray(value)
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        raise InputError(f"{name} cannot be read as a rectangular array: {error}") from error
+    if array.ndim == 0 and array.dtype.kind == "O" and hasattr(value, "__iter__"):
+        raise InputError(f"{name} is a {type(value).__name__}: pass a list, an array, a column or a tensor")
+    return array
+
+
+def _from_sequence(values: list[Any] | tuple[Any, ...]) -> np.ndarray:
+    if values and isinstance(values[0], str):
+        return np.fromiter(values, object, len(values))
+    if values and hasattr(values[0], "requires_grad"):
+        return np.array([widen(as_array(value, "a tensor in the list")) for value in values])
+    array = np.asarray(values)
+    # numpy would turn [1, "1"] into two equal strings.
+    return np.array(values, object) if array.dtype.kind in "US" else array
+
+
+def as_key_array(value: Any, name: str) -> np.ndarray:
+    """`as_array` for labels and group keys, which must not be rounded."""
+    array = as_array(value, name)
+    if array is not value and array.dtype == np.float64 and (np.abs(array) >= 2.0**53).any():
+        # An integer column with nulls became floats.
+        for method in ("to_list", "to_pylist", "copy"):
+            if hasattr(value, method):
+                return np.array(getattr(value, method)(), object)
+    return array
+
+
+def as_wide_array(value: Any, name: str) -> np.ndarray:
+    """`as_array` for rows of several values, which a data frame may hold as one column of lists."""
+    array = as_array(value, name)
+    if array.dtype.kind == "O" and array.ndim == 1:
+        rows = array.tolist()
+        model = next((row for row in rows if row is not None), None)
+        if isinstance(model, list | np.ndarray):
+            return as_array([[None] * len(model) if row is None else row for row in rows], name)
+    return array
+
+
+def widen(array: np.ndarray) -> np.ndarray:
+    """Numbers in a contiguous array that a kernel can read. Other values pass unchanged."""
+    dtype = array.dtype
+    if dtype in NATIVE:
+        return array if array.flags.c_contiguous else np.ascontiguousarray(array)
+    if dtype == BFLOAT16:
+        return np.left_shift(array.view(np.uint16), 16, dtype=np.uint32, order="C").view(np.float32)
+    if dtype.kind in "iu":
+        return array.astype(dtype.newbyteorder("="), order="C")
+    if dtype.kind == "f" or dtype.name.startswith(("bfloat", "float")):  # the latter are JAX's
+        return array.astype(np.float32 if dtype.itemsize <= 4 else np.float64, order="C")
+    return array
+
+
+class Column:
+    """An array whose leading axes count as one axis of rows."""
+
+    __slots__ = ("_array", "_leading")
+
+    def __init__(self, array: np.ndarray, leading: int) -> None:
+        if leading != 1 and (array.flags.c_contiguous or leading == 0):
+            array, leading = array.reshape(math.prod(array.shape[:leading]), *array.shape[leading:]), 1
+        self._array, self._leading = array, leading
+
+    def take(self, start: int, stop: int) -> np.ndarray:
+        """Rows `start` to `stop`. Flattening a strided array copies it, so only these rows are flattened."""
+        return widen(_rows(self._array, self._leading, start, stop))
+
+
+def _rows(array: np.ndarray, leading: int, start: int, stop: int) -> np.ndarray:
+    if leading == 1:
+        return array[start:stop]
+    inner = math.prod(array.shape[1:leading])
+    first, last = start // inner, (stop - 1) // inner
+    if first == last:
+        return _rows(array[first], leading - 1, start - first * inner, stop - first * inner)
+    head = _rows(array[first], leading - 1, start - first * inner, inner)
+    tail = _rows(array[last], leading - 1, 0, stop - last * inner)
+    return np.concatenate([head, array[first + 1 : last].reshape(-1, *array.shape[leading:]), tail])

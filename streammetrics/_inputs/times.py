@@ -1,0 +1,108 @@
+"""Moments as float seconds since the epoch, and durations as timedeltas."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from streammetrics._errors import InputError, brief
+from streammetrics._inputs.arrays import as_array
+from streammetrics._inputs.screen import Screen, is_missing
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EARLIEST = (datetime(1000, 1, 1, tzinfo=UTC) - EPOCH).total_seconds()
+LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - EPOCH).total_seconds()
+
+_UNITS = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), "milliseconds"),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), "seconds"),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), "minutes"),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), "hours"),
+    **dict.fromkeys(("d", "day", "days"), "days"),
+    **dict.fromkeys(("w", "week", "weeks"), "weeks"),
+}
+_PART = r"(\d+(?:\.\d+)?) ?([a-zA-Z]+) ?"
+_LONGEST = timedelta(days=366 * 500)
+
+
+def duration(value: Any, name: str) -> timedelta:
+    """A timedelta, from one or from text such as "15m" or "1h30m"."""
+    result = None
+    if isinstance(value, np.timedelta64):
+        value = value.astype("timedelta64[us]").item()
+    if isinstance(value, timedelta):
+        result = timedelta(value.days, value.seconds, value.microseconds)
+    elif isinstance(value, str) and len(value) <= 40 and re.fullmatch(f"(?:{_PART})+", value.strip()):
+        parts = re.findall(_PART, value)
+        # A capital M means months to pandas, so it is not taken for minutes.
+        if all(unit.lower() in _UNITS and unit != "M" and float(amount) < 1e12 for amount, unit in parts):
+            seconds = sum(
+                float(amount) * timedelta(**{_UNITS[unit.lower()]: 1}).total_seconds() for amount, unit in parts
+            )
+            result = timedelta(seconds=min(seconds, 2 * _LONGEST.total_seconds()))
+    if result is None or not timedelta(0) <= result <= _LONGEST:
+        raise InputError(
+            f'{name} must be a duration of up to 500 years, such as "15m", "1h30m" or a timedelta, '
+            f"not {brief(value)}. The units are ms, s, m, h, d and w"
+        )
+    return result
+
+
+def describe(span: timedelta) -> str:
+    """The duration in the largest unit that divides it."""
+    for unit in ("d", "h", "m", "s"):
+        amount, rest = divmod(span, timedelta(**{_UNITS[unit]: 1}))
+        if not rest:
+            return f"{amount}{unit}"
+    return f"{span / timedelta(milliseconds=1):.3f}".rstrip("0").rstrip(".") + "ms"
+
+
+def as_seconds(value: Any) -> float | None:
+    """One moment in epoch seconds: NaN if it is missing, and None if it is not a moment."""
+    if is_missing(value):
+        return math.nan
+    if isinstance(value, datetime):
+        aware = value.replace(tzinfo=UTC) if value.utcoffset() is None else value
+        return (aware - EPOCH) // timedelta(microseconds=1) / 1e6
+    if isinstance(value, date):
+        return (value - EPOCH.date()).total_seconds()
+    if isinstance(value, np.datetime64):
+        return float(_datetime_seconds(np.array([value]))[0])
+    if isinstance(value, numbers.Real) and not isinstance(value, bool | np.timedelta64):
+        return float(value) if not isinstance(value, int) or value.bit_length() < 1024 else math.inf
+    return None
+
+
+def as_time_array(value: Any) -> np.ndarray:
+    if getattr(getattr(value, "dtype", None), "tz", None) is not None:
+        return np.asarray(value, "datetime64[us]")  # pandas would make an object for each row
+    return as_array(value, "time")
+
+
+def _datetime_seconds(values: np.ndarray) -> np.ndarray:
+    fine = np.datetime_data(values.dtype)[0] in ("us", "ns", "ps", "fs", "as", "ms")
+    unit, per_second = ("us", 1e6) if fine else ("s", 1.0)
+    seconds = values.astype(f"datetime64[{unit}]").view(np.int64) / per_second
+    seconds[np.isnat(values)] = math.nan
+    return seconds
+
+
+def screen_times(values: np.ndarray, screen: Screen, latest: float) -> np.ndarray:
+    """A column in epoch seconds, none of them after `latest`."""
+    if values.dtype.kind == "M":
+        values = _datetime_seconds(values)
+    elif values.dtype.kind not in "iuf":
+        seconds = list(map(as_seconds, values))
+        wrong = np.array([second is None for second in seconds])
+        screen.reject("time", values, wrong, "times are epoch seconds or datetimes")
+        values = np.array(seconds, np.float64)
+    problem = (
+        "it is more than max_future ahead of the system clock, or before the year 1000. "
+        "Times are in seconds since 1970, not milliseconds, and naive datetimes are UTC"
+    )
+    return screen.within("time", values, EARLIEST, latest, problem)

@@ -1,0 +1,1 @@
+"""What a read returns, and how it is printed and plotted."""

@@ -1,0 +1,91 @@
+"""Curves and thresholds, read from the score sketch."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from streammetrics._errors import InputError, brief
+from streammetrics._formulas import binary
+from streammetrics._formulas.catalogue import ALIASES
+from streammetrics._formulas.common import class_ranking
+from streammetrics._formulas.metric import Snapshot
+from streammetrics._formulas.outcomes import RATIOS, divide
+from streammetrics._formulas.ranking import Ranking
+from streammetrics._settings.checks import one_of, threshold_for
+from streammetrics._statistics.counts import BinaryCounts
+from streammetrics._statistics.statistic import Moves
+
+_TO_MAXIMISE = ("f1", "accuracy", "precision", "recall", "specificity", "npv", "jaccard", *binary.AGREEMENTS)
+
+
+def ranked(s: Snapshot, what: str, label: Any = None) -> Ranking:
+    task = s.settings.task
+    if task not in ("binary", "multiclass", "multilabel") or "sketch" not in s.bundle.members:
+        metric = "roc_auc" if task == "binary" else "roc_auc_macro"
+        raise InputError(f"{what} needs a classifier's scores as input, and a ranking metric such as {metric!r}")
+    if task == "binary":
+        if label is not None and label != s.labels[1]:
+            raise InputError(f"a binary {what} is for the positive label, {brief(s.labels[1])}")
+        return binary.ranked(s)
+    if label is None or label not in s.labels:
+        raise InputError(f"{what} is for one class against the rest: pass label=, one of {brief(s.labels)}")
+    return class_ranking(s, s.labels.index(label))
+
+
+def roc(r: Ranking) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return *r.rates(), np.append(math.inf, r.thresholds())
+
+
+def precision_recall(r: Ranking) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    # Without positives scikit-learn takes recall to be 1.
+    precision, recall = divide(*RATIOS["precision"](r.outcomes())), divide(*RATIOS["recall"](r.outcomes()), 1.0)
+    return np.append(precision[::-1], 1.0), np.append(recall[::-1], 0.0), r.thresholds()[::-1]
+
+
+def calibration(s: Snapshot) -> tuple[np.ndarray, np.ndarray]:
+    if "calibration" not in s.bundle.members:
+        raise InputError("calibration_curve() needs probabilities or logits as input, and the metric 'ece'")
+    weight, confidence, outcome = s.read("calibration")
+    used = weight > 0
+    return outcome[used] / weight[used], confidence[used] / weight[used]
+
+
+def _binary_ranking(s: Snapshot, what: str) -> Ranking:
+    if s.settings.task != "binary":
+        raise InputError(f"{what} is for binary results")
+    return ranked(s, what)
+
+
+def best_threshold(s: Snapshot, metric: str) -> float:
+    r = _binary_ranking(s, "best_threshold()")
+    name = one_of(ALIASES.get(metric, metric), "metric", _TO_MAXIMISE)
+    values = divide(*RATIOS[name](r.outcomes())) if name in RATIOS else binary.AGREEMENTS[name](r.outcomes())
+    return math.nan if np.isnan(values).all() else float(r.thresholds()[np.nanargmax(values)])
+
+
+def at_threshold(s: Snapshot, threshold: float) -> Snapshot:
+    """The snapshot that the same rows would have given at this threshold, or at the bin edge below it."""
+    bins = _binary_ranking(s, "at_threshold()").bins
+    checked = threshold_for(s.settings.input, math.nan if threshold is None else threshold)
+    assert checked is not None
+    if checked == s.settings.threshold:
+        return s
+    below, edge = bins.split(checked)
+    cells = np.stack([bins.weights[:, :below].sum(axis=1), bins.weights[:, below:].sum(axis=1)], axis=1)
+    bundle = s.bundle.gather(Moves(np.array([s.slot]), np.array([0])), 1)
+    counts: BinaryCounts = bundle.members["base"]
+    if counts.weights is None or counts.squares is None:
+        counts.rows[0] = cells.reshape(-1)
+    else:  # the sketch has no squared weights, so each class shares its own out in proportion
+        squares = counts.squares.reshape(2, 2).sum(axis=1)
+        counts.weights[0] = cells.reshape(-1)
+        counts.squares[0] = (cells * divide(squares, cells.sum(axis=1), 0.0)[:, None]).reshape(-1)
+    metrics = s.settings.metrics
+    if not set(metrics) & set(binary.AT_THRESHOLD):
+        metrics = (*binary.AT_THRESHOLD, *metrics)
+    settings = dataclasses.replace(s.settings, threshold=edge, metrics=metrics)
+    return Snapshot(settings, s.labels, bundle, 0)

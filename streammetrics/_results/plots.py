@@ -1,0 +1,160 @@
+"""matplotlib drawings of results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streammetrics._errors import InputError
+from streammetrics._extras import require
+from streammetrics._formulas import ranking
+from streammetrics._formulas.metric import Snapshot
+from streammetrics._results import classes, curves
+from streammetrics._results.tables import as_text
+from streammetrics._settings.checks import one_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: A value with the ends of its interval, which are NaN where it has none.
+Point = tuple[float, float, float]
+
+_GUIDE: dict[str, Any] = {"color": "0.6", "linestyle": "--", "linewidth": 1}
+_MOST_CURVES = 10
+_MOST_TICKS = 40
+
+
+def _axes(ax: Axes | None, height: float = 4.2) -> Axes:
+    if ax is not None:
+        return ax
+    return require("matplotlib.pyplot", "plot").subplots(figsize=(6.0, height), layout="constrained")[1]
+
+
+def _name(label: Any) -> str:
+    text = as_text(label)
+    return (text if len(text) <= 30 else text[:27] + "...").replace("$", r"\$")  # or it would be read as maths
+
+
+def draw(s: Snapshot, kind: str, ax: Axes | None) -> Axes:
+    kinds = {"confusion_matrix": _confusion_matrix, "roc": _roc, "pr": _pr, "calibration": _calibration}
+    return kinds[one_of(kind, "the kind of plot", kinds)](s, ax)
+
+
+def _confusion_matrix(s: Snapshot, ax: Axes | None) -> Axes:
+    matrix = classes.confusion_matrix(s, "actual", None)
+    if not matrix.size:
+        raise InputError("there is nothing to plot before the first label has been seen")
+    ax = _axes(ax)
+    names = columns = [_name(label) for label in s.labels]
+    if matrix.ndim == 3:
+        matrix, columns = matrix.reshape(-1, 4), ["tn", "fp", "fn", "tp"]
+        ax.set(xlabel="Outcome", ylabel="Label")
+    else:
+        ax.set(xlabel="Predicted", ylabel="Actual")
+    image = ax.imshow(matrix, cmap="Blues", vmin=0, aspect="equal" if columns is names else "auto")
+    every = math.ceil(len(names) / 25)
+    ax.set_yticks(range(0, len(names), every), names[::every])
+    every = math.ceil(len(columns) / 25)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(len(n) + 1 for n in columns[::every]) > 36 else {}
+    ax.set_xticks(range(0, len(columns), every), columns[::every], **slant)
+    ax.set_title("Confusion matrix")
+    if len(names) > 12:
+        ax.figure.colorbar(image, ax=ax)
+        return ax
+    for (row, column), count in np.ndenumerate(matrix):
+        text = f"{count:,.0f}" if count >= 100 or count == round(count) else f"{count:.3g}"
+        colour = "white" if count > matrix.max() / 2 else "black"
+        ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=10 if len(names) < 7 else 7)
+    return ax
+
+
+def _rankings(s: Snapshot, what: str) -> list[tuple[str, ranking.Ranking]]:
+    """The curves to draw with their legend prefixes: the commonest classes, where there are many."""
+    if s.settings.task == "binary" or "sketch" not in s.bundle.members or not s.labels:
+        return [("", curves.ranked(s, what))]
+    positives = [curves.ranked(s, what, label).positives for label in s.labels]
+    chosen = sorted(np.argsort(positives)[::-1][:_MOST_CURVES].tolist())
+    return [(f"{_name(s.labels[i])}: ", curves.ranked(s, what, s.labels[i])) for i in chosen]
+
+
+def _unit_square(ax: Axes, title: str, xlabel: str, ylabel: str) -> Axes:
+    ax.set(title=title, xlabel=xlabel, ylabel=ylabel, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    ax.grid(alpha=0.25)
+    return ax
+
+
+def _roc(s: Snapshot, ax: Axes | None) -> Axes:
+    rankings, ax = _rankings(s, "a ROC curve"), _axes(ax)
+    lines = [ax.plot(*r.rates())[0] for _, r in rankings]
+    ax.plot([0, 1], [0, 1], **_GUIDE)
+    ax.legend(lines, [f" {name}AUC {ranking.roc_auc(r):.3f}" for name, r in rankings], loc="lower right")
+    return _unit_square(ax, "ROC curve", "False positive rate", "True positive rate")
+
+
+def _pr(s: Snapshot, ax: Axes | None) -> Axes:
+    rankings, ax = _rankings(s, "a precision-recall curve"), _axes(ax)
+    lines = [ax.plot(*curves.precision_recall(r)[1::-1], drawstyle="steps-post")[0] for _, r in rankings]
+    if len(rankings) == 1 and (r := rankings[0][1]).positives:
+        ax.axhline(r.positives / (r.positives + r.negatives), **_GUIDE)
+    ax.legend(lines, [f" {name}AP {ranking.average_precision(r):.3f}" for name, r in rankings], loc="lower left")
+    return _unit_square(ax, "Precision-recall curve", "Recall", "Precision")
+
+
+def _calibration(s: Snapshot, ax: Axes | None) -> Axes:
+    observed, predicted = curves.calibration(s)
+    ax = _axes(ax)
+    ax.plot(predicted, observed, marker="o")
+    ax.plot([0, 1], [0, 1], **_GUIDE)
+    if s.settings.task == "binary":
+        return _unit_square(ax, "Calibration", "Mean predicted probability", "Share of positives")
+    return _unit_square(ax, "Calibration of the top label", "Mean confidence", "Accuracy")
+
+
+def _title(metric: str, points: np.ndarray, level: float) -> str:
+    return metric + (f", with {100 * level:g}% intervals" if np.isfinite(points[:, 1:]).any() else "")
+
+
+def over_time(
+    metric: str, starts: Sequence[datetime], points: Sequence[Point], step: timedelta, level: float, ax: Axes | None
+) -> Axes:
+    ax = _axes(ax, 3.4)
+    times: list[Any] = []
+    rows: list[Point] = []
+    for start, point in zip(starts, points, strict=True):
+        if times and start - times[-1] > 1.5 * step:  # a break in the line shows the idle panes
+            times.append(times[-1] + step)
+            rows.append((math.nan, math.nan, math.nan))
+        times.append(start)
+        rows.append(point)
+    values = np.array(rows).reshape(-1, 3)
+    (line,) = ax.plot(times, values[:, 0], marker="o", markersize=3)
+    ax.fill_between(times, values[:, 1], values[:, 2], color=line.get_color(), alpha=0.2)
+    if times:
+        dates = require("matplotlib.dates", "plot")
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    ax.set(title=_title(metric, values, level), xlabel="Start of pane (UTC)", ylabel=metric)
+    ax.grid(alpha=0.25)
+    return ax
+
+
+def side_by_side(metric: str, keys: Sequence[Any], points: Sequence[Point], level: float, ax: Axes | None) -> Axes:
+    """In order of value. Of very many groups, those at both extremes are shown."""
+    values = np.array(points).reshape(-1, 3)
+    order = np.argsort(values[:, 0], kind="stable")
+    title = _title(metric, values, level)
+    if len(order) > _MOST_TICKS:
+        order = order[: max(np.count_nonzero(~np.isnan(values[:, 0])), _MOST_TICKS)]
+        order = np.concatenate([order[: _MOST_TICKS // 2], order[-_MOST_TICKS // 2 :]])
+        title += f"\nthe lowest and highest {_MOST_TICKS // 2} of {len(keys):,} groups"
+    ax = _axes(ax, 1.5 + 0.24 * len(order))
+    rows = np.arange(len(order))
+    (dots,) = ax.plot(values[order, 0], rows, "o")
+    ax.hlines(rows, values[order, 1], values[order, 2], color=dots.get_color(), alpha=0.6)
+    ax.set_yticks(rows, [_name(keys[i]) for i in order])
+    ax.set(title=title, xlabel=metric, ylim=(max(len(order), 1) - 0.5, -0.5))
+    ax.grid(axis="x", alpha=0.25)
+    return ax

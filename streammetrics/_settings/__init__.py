@@ -1,0 +1,1 @@
+"""What an accumulator was asked to do, checked once and then immutable."""

@@ -1,0 +1,83 @@
+"""Checks of single constructor arguments."""
+
+from __future__ import annotations
+
+import collections
+import math
+import numbers
+import operator
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from streammetrics._errors import InputError, brief
+from streammetrics._inputs.keys import Label, label_key
+
+INPUT_KINDS = ("labels", "probabilities", "logits", "scores")
+
+
+def whole(value: Any, name: str, low: int, high: int) -> int:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {brief(value)}")
+    return operator.index(value)
+
+
+def real(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        huge = isinstance(value, int) and value.bit_length() >= 1024
+        if not huge and low <= float(value) <= high:
+            return float(value)
+    limits = f" from {low:g} to {high:g}" if math.isfinite(low) else ""
+    raise InputError(f"{name} must be a number{limits}, not {brief(value)}")
+
+
+def one_of(value: Any, name: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise InputError(f"{name} must be one of {listed}, not {brief(value)}{suggestion(value, choices)}")
+    return value
+
+
+def suggestion(value: Any, choices: Iterable[str]) -> str:
+    """A sentence naming the nearest choice, or nothing."""
+    import difflib
+
+    nearest = difflib.get_close_matches(str(value)[:100].lower(), list(choices), n=1, cutoff=0.5)
+    return f". Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def several(value: Any) -> list[Any]:
+    """One value or a collection of them, as a list."""
+    if hasattr(value, "to_pylist"):
+        return list(value.to_pylist())
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
+def label_set(labels: Any, fewest: int, most: int) -> int | tuple[Label, ...]:
+    """A count, or distinct labels in order. The labels 0, 1, 2... are the same as their count."""
+    if isinstance(labels, numbers.Number):
+        return whole(labels, "labels, as a count,", fewest, most)
+    if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):
+        raise InputError(f"labels must be a count or a list of labels in column order, not {brief(labels)}")
+    if isinstance(labels, Collection):
+        whole(len(labels), "the number of labels", fewest, most)
+    keys = tuple(map(label_key, several(labels)))
+    whole(len(keys), "the number of labels", fewest, most)
+    if len(set(keys)) < len(keys):
+        raise InputError(f"labels lists {brief(collections.Counter(keys).most_common(1)[0][0])} more than once")
+    return len(keys) if all(type(key) is int and key == i for i, key in enumerate(keys)) else keys
+
+
+def threshold_for(kind: str, threshold: Any) -> float | None:
+    if one_of(kind, "input", INPUT_KINDS) == "labels":
+        if threshold is not None:
+            raise InputError('threshold needs scores: pass input="probabilities", "logits" or "scores"')
+        return None
+    if threshold is None:
+        return {"probabilities": 0.5, "logits": 0.0}.get(kind)
+    if kind == "probabilities":
+        return real(threshold, "threshold", 0, 1)
+    return real(threshold, "threshold", -1e308, 1e308)

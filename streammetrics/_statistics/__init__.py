@@ -1,0 +1,1 @@
+"""Small, mergeable summaries of rows, each beside the kernels that update it."""

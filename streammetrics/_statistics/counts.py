@@ -1,0 +1,251 @@
+"""Counts of rows by outcome: confusion matrices and other small histograms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streammetrics._jit.kernel import In, Out, kernel
+from streammetrics._statistics.rows import Placed, Rows
+from streammetrics._statistics.statistic import (
+    MOST_ROWS,
+    MOST_WEIGHT,
+    BaseStatistic,
+    Moves,
+    Totals,
+    between,
+    demand,
+    extended,
+    stored,
+)
+
+#: With more classes than this, only per-class counts are kept.
+LARGEST_MATRIX = 1024
+
+
+@kernel
+def _tally(major: In, stride: int, minor: In | None, slots: In | None, amounts: In | None, table: Out) -> None:
+    for i in range(major.size):
+        cell = major[i] * stride if minor is None else major[i] * stride + minor[i]
+        slot = 0 if slots is None else slots[i]
+        # Unsigned indices spare numba its test for negative ones.
+        table[np.uint64(slot), np.uint64(cell)] += 1 if amounts is None else amounts[i]
+
+
+@kernel
+def count_binary(actual: In, predicted: In, table: Out, slot: int) -> bool:
+    """`_tally` for one slot of unweighted 0s and 1s. Any other value leaves the table alone and gives False."""
+    positives = alarms = hits = stray = 0
+    for i in range(actual.size):
+        a, p = actual[i], predicted[i]
+        a_bits = (a == 1) + 2 * ((a != 0) & (a != 1)) if isinstance(a, (np.float32, np.float64)) else np.int64(a)
+        p_bits = (p == 1) + 2 * ((p != 0) & (p != 1)) if isinstance(p, (np.float32, np.float64)) else np.int64(p)
+        stray |= a_bits | p_bits
+        positives += a_bits
+        alarms += p_bits
+        hits += a_bits & p_bits
+    if stray & ~1:
+        return False
+    table[slot, 0] += actual.size - positives - alarms + hits
+    table[slot, 1] += alarms - hits
+    table[slot, 2] += positives - hits
+    table[slot, 3] += hits
+    return True
+
+
+@kernel
+def _add_slots(source: In, sources: In, targets: In, factors: In | None, table: Out) -> None:
+    for move in range(sources.size):
+        into, taken = table[targets[move]], source[sources[move]]
+        for cell in range(into.size):
+            into[cell] += taken[cell] if factors is None else taken[cell] * factors[move]
+
+
+class Tallies(NamedTuple):
+    """One slot's cells. Without weights, all three are the same int64 array."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+    squares: np.ndarray
+
+
+class Counts(BaseStatistic):
+    """Rows in each of `width` cells, the cell being the value in `column`.
+
+    Sums of weights and of squared weights join the int64 counts when the first weight arrives.
+    """
+
+    rows: np.ndarray
+    weights: np.ndarray | None
+    squares: np.ndarray | None
+
+    def __init__(self, width: int, column: str = "") -> None:
+        self.width, self._column = width, column
+        self.clear()
+
+    def clear(self) -> None:
+        self.rows = np.zeros((0, self.width), np.int64)
+        self.weights = self.squares = None
+
+    def reserve(self, slots: int) -> None:
+        self.rows = extended(self.rows, slots)
+        if self.weights is not None and self.squares is not None:
+            self.weights, self.squares = extended(self.weights, slots), extended(self.squares, slots)
+
+    def _weighted(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.weights is None or self.squares is None:
+            self.weights, self.squares = self.rows.astype(np.float64), self.rows.astype(np.float64)
+        return self.weights, self.squares
+
+    def add(self, placed: Placed) -> None:
+        self._count(placed.rows.columns[self._column], 1, None, placed.slots, placed.rows.weight)
+
+    def accepts(self, rows: Rows) -> bool:
+        return between(rows.columns[self._column], 0, self.width - 1)
+
+    def _count(
+        self,
+        major: np.ndarray,
+        stride: int,
+        minor: np.ndarray | None,
+        slots: int | np.ndarray,
+        weight: np.ndarray | None,
+    ) -> None:
+        """Count each row in cell `major * stride + minor`."""
+        tables: list[tuple[np.ndarray, np.ndarray | None]] = [(self.rows, None)]
+        if weight is not None or self.weights is not None:
+            tables += zip(self._weighted(), (weight, None if weight is None else weight * weight), strict=True)
+        for table, amounts in tables:
+            if not isinstance(slots, int):
+                _tally(major, stride, minor, slots, amounts, table)
+            elif amounts is None or self.width > len(major):
+                _tally(major, stride, minor, None, amounts, table[slots : slots + 1])
+            else:  # summing the batch apart keeps its weights from being rounded against a large total
+                subtotal = np.zeros((1, self.width))
+                _tally(major, stride, minor, None, amounts, subtotal)
+                table[slots] += subtotal[0]
+
+    def merge(self, other: Self, moves: Moves) -> None:
+        source, target, factor = moves
+        if factor is not None or self.weights is not None or other.weights is not None:
+            theirs = other.tallies(slice(None))
+            weights, squares = self._weighted()
+            _add_slots(theirs.weights, source, target, factor, weights)
+            _add_slots(theirs.squares, source, target, None if factor is None else factor * factor, squares)
+        _add_slots(other.rows, source, target, None, self.rows)
+
+    def tallies(self, slot: int | slice) -> Tallies:
+        rows = self.rows[slot]
+        if self.weights is None or self.squares is None:
+            return Tallies(rows, rows, rows)
+        return Tallies(rows, self.weights[slot], self.squares[slot])
+
+    def _each_row_once(self, cells: np.ndarray) -> np.ndarray:
+        return np.add.reduce(cells, -1)
+
+    def totals(self, slot: int) -> Totals:
+        rows, weights, squares = self.tallies(slot)
+        count = int(self._each_row_once(rows))
+        if weights is rows:
+            return Totals(count, float(count), float(count))
+        return Totals(count, float(self._each_row_once(weights)), float(self._each_row_once(squares)))
+
+    def row_counts(self) -> np.ndarray:
+        return self._each_row_once(self.rows)
+
+    def dump(self) -> dict[str, np.ndarray]:
+        if self.weights is None or self.squares is None:
+            return {"rows": self.rows}
+        return {"rows": self.rows, "weights": self.weights, "squares": self.squares}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], slots: int) -> None:
+        shape = (slots, self.width)
+        self.rows = stored(arrays, "rows", np.int64, shape)
+        demand((self.rows >= 0).all() and self.rows.sum(dtype=np.float64) <= MOST_ROWS, "a count is impossible")
+        if "weights" in arrays or "squares" in arrays:
+            self.weights = stored(arrays, "weights", np.float64, shape)
+            self.squares = stored(arrays, "squares", np.float64, shape)
+            possible = between(self.weights, 0, MOST_WEIGHT) and between(self.squares, 0, MOST_WEIGHT**2)
+            demand(possible, "a weight is impossible")
+
+
+class BinaryCounts(Counts):
+    """Cells tn, fp, fn, tp, for each of `labels` columns."""
+
+    def __init__(self, labels: int = 1) -> None:
+        super().__init__(4 * labels)
+
+    def add(self, placed: Placed) -> None:
+        (columns, weight), slots = placed.rows, placed.slots
+        actual, predicted = columns["actual"], columns["predicted"]
+        if actual.ndim == 2:
+            labels = actual.shape[1]
+            cells = np.arange(0, 4 * labels, 4, dtype=np.int32) + (2 * actual + predicted)
+            slots = slots if isinstance(slots, int) else slots.repeat(labels)
+            self._count(cells.reshape(-1), 1, None, slots, None if weight is None else weight.repeat(labels))
+        elif isinstance(slots, int) and weight is None and self.weights is None:
+            count_binary(actual, predicted, self.rows, slots)
+        else:
+            self._count(actual, 2, predicted, slots, weight)
+
+    def accepts(self, rows: Rows) -> bool:
+        return between(rows.columns["actual"], 0, 1) and between(rows.columns["predicted"], 0, 1)
+
+
+class ClassCounts(Counts):
+    """A confusion matrix of actual by predicted class or, for many classes, tp, fn and fp for each."""
+
+    def __init__(self, classes: int) -> None:
+        self.classes = classes
+        self.has_matrix = classes <= LARGEST_MATRIX
+        super().__init__(classes * (classes if self.has_matrix else 3))
+
+    def add(self, placed: Placed) -> None:
+        (columns, weight), slots = placed.rows, placed.slots
+        actual, predicted = columns["actual"], columns["predicted"]
+        if self.has_matrix:
+            self._count(actual, self.classes, predicted, slots, weight)
+            return
+        missed = actual != predicted
+        self._count(actual, 3, missed.astype(np.int32), slots, weight)
+        wrong = predicted[missed]
+        slots = slots if isinstance(slots, int) else slots[missed]
+        self._count(wrong, 3, np.full(len(wrong), 2, np.int32), slots, None if weight is None else weight[missed])
+
+    def accepts(self, rows: Rows) -> bool:
+        return all(between(rows.columns[name], 0, self.classes - 1) for name in ("actual", "predicted"))
+
+    def _each_row_once(self, cells: np.ndarray) -> np.ndarray:
+        if self.has_matrix:
+            return cells.sum(axis=-1)
+        return cells[..., 0::3].sum(axis=-1) + cells[..., 1::3].sum(axis=-1)
+
+    def per_class(self, cells: np.ndarray) -> np.ndarray:
+        """Cells of any slots as (..., classes, 3): tp, fn, fp."""
+        if not self.has_matrix:
+            return cells.reshape(*cells.shape[:-1], self.classes, 3)
+        matrix = cells.reshape(*cells.shape[:-1], self.classes, self.classes)
+        hits = matrix.diagonal(axis1=-2, axis2=-1)
+        if cells.dtype.kind == "i":
+            return np.stack([hits, matrix.sum(axis=-1) - hits, matrix.sum(axis=-2) - hits], axis=-1)
+        misses = np.where(np.eye(self.classes, dtype=bool), 0.0, matrix)  # subtracting would round them away
+        return np.stack([hits, misses.sum(axis=-1), misses.sum(axis=-2)], axis=-1)
+
+    def renumbered(self, positions: np.ndarray, classes: int) -> ClassCounts:
+        """A copy with `classes` classes, in which class `c` has become `positions[c]`."""
+        result = ClassCounts(classes)
+        known = min(len(positions), self.classes)
+        positions = positions[:known]
+        for name, cells in self.dump().items():
+            slots = len(cells)
+            if result.has_matrix:
+                moved = np.zeros((slots, classes, classes), cells.dtype)
+                matrix = cells.reshape(slots, self.classes, self.classes)
+                moved[:, positions[:, None], positions] = matrix[:, :known, :known]
+            else:
+                moved = np.zeros((slots, classes, 3), cells.dtype)
+                moved[:, positions] = self.per_class(cells)[:, :known]
+            setattr(result, name, moved.reshape(slots, result.width))
+        return result

@@ -1,0 +1,62 @@
+"""Checked rows, and the slots that they are added to."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Rows(NamedTuple):
+    """Named columns, each with the row axis first. Every value has been checked."""
+
+    columns: dict[str, np.ndarray]
+    weight: np.ndarray | None
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def take(self, rows: np.ndarray | slice) -> Rows:
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Rows(columns, None if self.weight is None else self.weight[rows])
+
+
+class Runs(NamedTuple):
+    """Rows in stretches that share a slot: run `r` is rows `starts[r]` to `starts[r + 1]`."""
+
+    rows: Rows
+    starts: np.ndarray
+    slots: np.ndarray
+
+    def by_output(self, name: str) -> np.ndarray:
+        """A column as (outputs, rows), so that each output's values are contiguous."""
+        column = self.rows.columns[name]
+        return column[None] if column.ndim == 1 else np.ascontiguousarray(column.T)
+
+
+class Placed:
+    """Rows with one slot for them all, or an int32 slot for each."""
+
+    __slots__ = ("_runs", "rows", "slots")
+
+    def __init__(self, rows: Rows, slots: int | np.ndarray) -> None:
+        self.rows, self.slots = rows, slots
+        self._runs: Runs | None = None
+
+    def runs(self) -> Runs:
+        """The rows sorted by slot, which lets one vectorised kernel serve plain, grouped and windowed state."""
+        if self._runs is None:
+            rows, slots = self.rows, self.slots
+            if isinstance(slots, int):
+                self._runs = Runs(rows, np.array([0, rows.size]), np.array([slots]))
+                return self._runs
+            changes = slots[1:] != slots[:-1]
+            if np.count_nonzero(changes) > len(slots) // 32:
+                # numpy sorts 16-bit keys by radix, in linear time.
+                order = np.argsort(slots.astype(np.uint16), kind="stable")
+                rows, slots = rows.take(order), slots[order]
+                changes = slots[1:] != slots[:-1]
+            starts = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(slots)]])
+            self._runs = Runs(rows, starts, slots[starts[:-1]].astype(np.int64))
+        return self._runs

@@ -1,0 +1,119 @@
+"""What every statistic can do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streammetrics._errors import FormatError
+from streammetrics._statistics.rows import Placed, Rows
+
+
+class Moves(NamedTuple):
+    """Slot `source[i]` is added to slot `target[i]`, with its weights multiplied by `factor[i]`."""
+
+    source: np.ndarray
+    target: np.ndarray
+    factor: np.ndarray | None = None
+
+    def factors(self) -> np.ndarray:
+        return np.ones(len(self.source)) if self.factor is None else self.factor
+
+
+class Totals(NamedTuple):
+    rows: int
+    weight: float
+    squared_weight: float
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size."""
+        return self.weight * (self.weight / self.squared_weight) if self.squared_weight else 0.0
+
+
+class Statistic(ABC):
+    """A summary of rows, kept once for each slot. A slot stands for one group in one pane."""
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Have no slots."""
+
+    @abstractmethod
+    def reserve(self, slots: int) -> None:
+        """Append empty slots until there are this many."""
+
+    @abstractmethod
+    def add(self, placed: Placed) -> None: ...
+
+    @abstractmethod
+    def merge(self, other: Self, moves: Moves) -> None: ...
+
+    @abstractmethod
+    def dump(self) -> dict[str, np.ndarray]: ...
+
+    @abstractmethod
+    def restore(self, arrays: Mapping[str, np.ndarray], slots: int) -> None:
+        """Take the arrays of `dump`, or raise `FormatError` unless they are safe for the kernels."""
+
+    @abstractmethod
+    def accepts(self, rows: Rows) -> bool:
+        """Whether rows from a file are safe for `add`."""
+
+    def blank(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        twin.clear()
+        return twin
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        for name, value in self.__dict__.items():
+            twin.__dict__[name] = value.copy() if isinstance(value, np.ndarray) else value
+        return twin
+
+    def prepare_for(self, parent: Self) -> None:  # noqa: B027
+        """Learn what helps from the statistic whose first slot will receive this one's."""
+
+
+class BaseStatistic(Statistic):
+    """The one statistic that a task always keeps. It also counts the rows."""
+
+    @abstractmethod
+    def totals(self, slot: int) -> Totals: ...
+
+    @abstractmethod
+    def row_counts(self) -> np.ndarray:
+        """The number of rows in each slot."""
+
+
+def extended(array: np.ndarray, length: int) -> np.ndarray:
+    """A copy with zeros appended along the first axis."""
+    result = np.zeros((length, *array.shape[1:]), array.dtype)
+    result[: len(array)] = array
+    return result
+
+
+def stored(arrays: Mapping[str, np.ndarray], name: str, dtype: type | np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    """An array from a file, as a writable copy, if it has this dtype and shape."""
+    array = arrays.get(name)
+    if array is None or array.dtype.newbyteorder("=") != dtype or array.shape != shape:
+        raise FormatError(f"the data is damaged: the array {name!r} is missing or does not fit the settings")
+    return array.astype(dtype, order="C")
+
+
+def demand(condition: object, what: str) -> None:
+    if not condition:
+        raise FormatError(f"the data is damaged: {what}")
+
+
+def between(array: np.ndarray, low: float, high: float) -> bool:
+    return bool(((array >= low) & (array <= high)).all())
+
+
+#: Stored counts stay below this, so that adding them up cannot overflow.
+MOST_ROWS = 2**60
+#: Stored weights stay below this: the largest weight, for the most rows.
+MOST_WEIGHT = 1e120

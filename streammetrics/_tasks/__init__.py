@@ -1,0 +1,1 @@
+"""The accumulators: one shared class, and what each task adds to it."""

@@ -1,0 +1,1 @@
+"""Where rows go: statistics for each group and pane. Nothing here knows a metric."""

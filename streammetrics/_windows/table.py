@@ -1,0 +1,131 @@
+"""Statistics for each group, over all time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from streammetrics._errors import InputError, MergeError
+from streammetrics._inputs.keys import Key
+from streammetrics._inputs.labels import MOST_LEARNED_LABELS
+from streammetrics._statistics.statistic import Moves, demand
+from streammetrics._windows.state import Chunk, NoRoomError, Pooled, State
+
+
+class Cells(NamedTuple):
+    """Slots that hold rows, with the group and pane of each and the factor for its weights."""
+
+    slots: np.ndarray
+    codes: np.ndarray
+    panes: np.ndarray
+    factors: np.ndarray | None = None
+
+    def take(self, which: np.ndarray) -> Cells:
+        return Cells(self.slots[which], self.codes[which], self.panes[which])
+
+
+class Table(State):
+    """Here a group's code is its slot. `PaneTable` replaces that with a slot for each group and pane."""
+
+    def _held(self, partner: Self | None = None) -> Cells:
+        """The cells that have rows, and would keep them when joined with `partner`."""
+        slots = np.flatnonzero(self.bundle.base.row_counts())
+        return Cells(slots, slots, np.zeros_like(slots))
+
+    def _visible(self, now: float | None) -> Cells:
+        """The cells that a read at this moment sees."""
+        if now is not None:
+            raise InputError("now= needs a TimeWindow, or a Decay with a duration")
+        return self._held()
+
+    def _slots(self, codes: np.ndarray, panes: np.ndarray) -> np.ndarray:
+        """The slot of each cell, allocating as needed."""
+        self.bundle.reserve(len(self.groups))
+        return codes
+
+    def _catch_up(self, other: Self) -> None:
+        """Move the clock on to that of a table being absorbed."""
+
+    def _tidy(self, crowded: bool) -> None:
+        """Free what is no longer in use."""
+
+    def add(self, chunk: Chunk) -> None:
+        self._admit(chunk, lambda: self._held().codes)
+        self._fit_classes()
+        self.bundle.reserve(len(self.groups))
+        codes = chunk.groups.codes
+        self.bundle.add(chunk.rows, int(codes[0]) if len(codes) == 1 else codes)
+
+    def scratch(self) -> Self:
+        twin = super().scratch()
+        if self.settings.window is None and self.bundle.slots:
+            twin.bundle.reserve(1)
+            twin.bundle.prepare_for(self.bundle)
+        return twin
+
+    def absorb(self, other: Self, overflow: Key = None) -> int:
+        cells = other._held(self)
+        present, positions = np.unique(cells.codes, return_inverse=True)
+        keys = list(map(other.groups.keys.__getitem__, present.tolist()))
+        groups = self.groups.encode_list(keys, normal=True)
+        left_out: list[Key] = []
+        if crowded := self._crowded(groups):
+            left_out = self._left_out(groups, self._held(other).codes)
+            if left_out and overflow is None:
+                raise NoRoomError(left_out[0])
+            renamed = dict.fromkeys(left_out, overflow)
+            groups = self.groups.encode_list(list(map(renamed.get, keys, keys)), normal=True)
+        source = other.bundle
+        if self.learned is not None and other.learned is not None:
+            labels = self.learned.encode_list(other.learned.keys, normal=True)
+            if len(self.learned) + len(labels.new) > MOST_LEARNED_LABELS:
+                raise MergeError(f"together they have more than {MOST_LEARNED_LABELS:,} learned labels")
+            self.learned.extend(labels.new)
+            self._fit_classes()
+            source = source.renumbered(labels.codes, self.bundle.members["base"].classes)
+        self.groups.extend(groups.new)
+        self._catch_up(other)
+        if len(cells.slots):
+            targets = self._slots(groups.codes[positions].astype(np.int64), cells.panes)
+            self.bundle.merge(source, Moves(cells.slots, targets))
+        self.skipped += other.skipped
+        self.late += other.late
+        self._tidy(crowded)
+        return len(left_out)
+
+    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None) -> Pooled:
+        if by == "all" and self.bundle.slots == 1 and self.settings.window is None and now is None:
+            return self._in_label_order([None], self.bundle.copy())
+        cells = self._visible(now)
+        keys: list[Any]
+        if by == "group":
+            keys, targets = self._sorted_groups(cells.codes)
+        elif by == "pane":
+            panes, targets = np.unique(cells.panes, return_inverse=True)
+            keys = panes.tolist()
+        else:
+            keys, targets = [None], np.zeros_like(cells.slots)
+        return self._in_label_order(keys, self.bundle.gather(Moves(cells.slots, targets, cells.factors), len(keys)))
+
+    def _dump(self) -> tuple[np.ndarray, dict[str, Any], dict[str, np.ndarray]]:
+        cells = self._held()
+        cells = cells.take(np.lexsort((self._sorted_groups(cells.codes)[1], cells.panes)))
+        count = len(cells.slots)
+        bundle = self._in_label_order([], self.bundle.gather(Moves(cells.slots, np.arange(count)), count)).bundle
+        return cells.codes, {}, {"panes": cells.panes, **bundle.dump()}
+
+    def _restore(self, codes: np.ndarray, header: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        panes = arrays.pop("panes")
+        demand(panes.shape == codes.shape and panes.dtype.kind == "i", "its panes do not match its groups")
+        self._check_panes(panes)
+        source = self.bundle.restored(arrays, len(codes))
+        demand(source.base.row_counts().all(), "it stores a group without rows")
+        if len(codes):
+            targets = self._slots(codes.astype(np.int64), panes.astype(np.int64))
+            demand(len(np.unique(targets)) == len(targets), "it stores a group twice")
+            self.bundle.merge(source, Moves(np.arange(len(codes)), targets))
+
+    def _check_panes(self, panes: np.ndarray) -> None:
+        demand(not panes.any(), "it has panes but no window")

@@ -1,0 +1,64 @@
+"""The arithmetic of panes. A row window's "time" is the row's position in the stream."""
+
+from __future__ import annotations
+
+import math
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from streammetrics._settings.windows import Decay, RowWindow, TimeWindow, Window, timed
+
+# Decay is a window too. A row's weight is measured from the end of its pane, a generation, and a read
+# scales each generation by its age. Nothing is rescaled in place, so a gap of any length is free.
+_HALF_LIVES_PER_GENERATION = 4
+_GENERATIONS = 17  # so a row stays for at least 64 half-lives
+
+
+class Timeline:
+    def __init__(self, window: Window) -> None:
+        by_time = timed(window)
+        self.by_rows = by_time is None
+        self.wall = by_time is not None and by_time.clock == "wall"
+        self.max_future = by_time.max_future.total_seconds() if by_time else 0.0
+        self.half_life: float | None = None
+        # The step is a fraction, so that edges such as 0.3 s are the floats that users would write.
+        step: tuple[float, float]
+        if isinstance(window, RowWindow):
+            assert window.step is not None
+            self.panes, step = window.size // window.step, (window.step, 1)
+        elif isinstance(window, TimeWindow):
+            self.panes = 60 if window.step == window.size / 60 else window.size // window.step
+            numerator, denominator = window.size // timedelta(microseconds=1), self.panes * 10**6
+            common = math.gcd(numerator, denominator)
+            step = (numerator // common, denominator // common)
+        else:
+            assert isinstance(window, Decay)
+            life = window.half_life
+            self.half_life = life.total_seconds() if isinstance(life, timedelta) else life
+            self.panes, step = _GENERATIONS, (_HALF_LIVES_PER_GENERATION * self.half_life, 1)
+        self._numerator, self._denominator = map(float, step)
+        #: A row younger than this is in the window, however the panes fall.
+        self.span: float = self.edge(self.panes - 1)
+
+    def edge(self, pane: Any) -> Any:
+        """Where a pane starts."""
+        return pane * self._numerator / self._denominator
+
+    def pane(self, time: float) -> int:
+        return self._corrected(math.floor(time * self._denominator / self._numerator), time)
+
+    def pane_of_each(self, times: np.ndarray) -> np.ndarray:
+        return self._corrected(np.floor(times * self._denominator / self._numerator), times).astype(np.int64)
+
+    def _corrected(self, guess: Any, time: Any) -> Any:
+        return guess + (self.edge(guess + 1) <= time) - (self.edge(guess) > time)
+
+    def oldest(self, now: float) -> int:
+        """The first pane of the window that ends now."""
+        return self.pane(now) - self.panes + 1
+
+    def decay(self, age: Any) -> Any:
+        assert self.half_life is not None
+        return np.exp2(age / -self.half_life)
