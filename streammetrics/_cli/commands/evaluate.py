@@ -1,0 +1,71 @@
+"""`streammetrics eval`."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+from streammetrics._cli.commands.common import make_monitor, sources, with_alerts, write_files
+from streammetrics._cli.logs.files import Files
+from streammetrics._cli.logs.rows import Rows
+from streammetrics._cli.monitor import Monitor
+from streammetrics._cli.output import terminal
+from streammetrics._cli.output.as_json import to_line
+
+
+def run(paths: Sequence[str], options: dict[str, Any]) -> bool:
+    """Returns whether an alert fired."""
+    errors = terminal.console(stderr=True)
+    warn = functools.partial(terminal.warn, errors)
+    monitor = make_monitor(options, warn, live=False)
+    logs = {name: Files(*source) for name, source in sources(paths, options, monitor.job).items()}
+    _read(logs, monitor, errors)
+
+    report = with_alerts(monitor.report())
+    if not report.result.count:
+        warn("no rows were counted")
+    if report.join and report.join["expired"]:
+        warn(f"{report.join['expired']:,} rows were dropped unmatched to stay within --max-pending")
+    ends = monitor.periods.ends() if monitor.periods else []
+    periods = [with_alerts(monitor.report_period(end)) for end in ends]
+    write_files(paths, options, monitor, report, periods)
+    if options["json"]:
+        for each in periods or [report]:
+            click.echo(to_line(each))
+        for line in terminal.alert_lines(report, dated=False) if periods else ():
+            errors.print(line, soft_wrap=True)  # on the whole log, which has no line of its own
+    else:
+        terminal.print_report(terminal.console(), report, periods)
+    return any(each.alerts for each in (report, *periods))
+
+
+def _read(logs: dict[str, Files], monitor: Monitor, errors: Console) -> None:
+    sizes = [log.size for log in logs.values() if log.size is not None]
+    columns = (BarColumn(), DownloadColumn(), TextColumn("{task.description}"), TimeRemainingColumn())
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        task = progress.add_task("", total=sum(sizes) if len(sizes) == len(logs) else None)
+        for name, rows in _abreast(logs):
+            monitor.add(rows, labels=name == "labels")
+            done = sum(log.done for log in logs.values())
+            progress.update(task, completed=done, description=f"{monitor.position:,} rows")
+
+
+def _abreast(logs: dict[str, Files]) -> Iterator[tuple[str, Rows]]:
+    """Blocks from whichever log is behind, so that few rows wait for their other half."""
+    blocks = {name: iter(log) for name, log in logs.items()}
+    rows_read: collections.Counter[str] = collections.Counter()
+    sized = all(log.size for log in logs.values())
+    while blocks:
+        name = min(blocks, key=lambda name: logs[name].done / (logs[name].size or 1) if sized else rows_read[name])
+        rows = next(blocks[name], None)
+        if rows is None:
+            del blocks[name]
+        else:
+            rows_read[name] += len(rows.lines)
+            yield name, rows

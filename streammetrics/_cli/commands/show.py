@@ -1,0 +1,99 @@
+"""`streammetrics show`."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+import streammetrics as sm
+from streammetrics._cli.commands.common import with_alerts
+from streammetrics._cli.output import terminal
+from streammetrics._cli.output.as_json import to_line
+from streammetrics._cli.report import Report, named_groups
+from streammetrics._cli.state import saved_total
+from streammetrics._errors import FormatError, InputError, MergeError, brief
+from streammetrics._serving.reading import StoreReader, is_store
+from streammetrics._settings.windows import TimeWindow, timed
+
+
+class _Saved(NamedTuple):
+    source: str
+    accumulator: sm.Accumulator
+    skipped: int
+    join: Mapping[str, int] | None
+
+
+def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
+    """Returns whether an alert fired."""
+    first = _load(locations[0], options["name"])
+    total, skipped, sources = first.accumulator, first.skipped, [first.source]
+    joined = collections.Counter(first.join)
+    for location in locations[1:]:
+        saved = _load(location, options["name"])
+        try:
+            total.merge(saved.accumulator)
+        except MergeError as error:
+            raise MergeError(f"{saved.source} cannot be merged with {first.source}: {error}") from None
+        skipped += saved.skipped
+        joined.update(saved.join)
+        sources.append(saved.source)
+
+    settings, result, groups = total._settings, total.compute(), named_groups(total)
+    rules = tuple(dict.fromkeys(options["alert"]))
+    for rule in rules:
+        if rule.metric not in result:
+            raise InputError(f"--alert {rule}: the metrics that were saved are {', '.join(result)}")
+    report = with_alerts(
+        Report(
+            settings.task.capitalize() + (f", {settings.window}" if settings.window else ""),
+            result,
+            groups if list(groups) != ["null"] else {},
+            skipped + result.skipped,
+            rules,
+            late=result.late if timed(settings.window) else None,
+            join=dict(joined) if any(joined.values()) else None,
+        )
+    )
+    if options["save"]:
+        total.save(options["save"])
+    if options["report"]:
+        _write_page(options["report"], sources, report, total)
+    if options["json"]:
+        click.echo(to_line(report))
+    else:
+        terminal.print_report(terminal.console(), report, [])
+    return bool(report.alerts)
+
+
+def _load(location: str, name: str | None) -> _Saved:
+    if not is_store(location):
+        with click.open_file(location, "rb") as file:
+            start = file.read(2)  # so that a long log, given by mistake, is not read whole
+            try:
+                if start != b"PK":
+                    raise FormatError("this is not a saved accumulator or a store. For a log, use `eval`")
+                return _Saved(location, *saved_total(start + file.read()))
+            except FormatError as error:
+                raise FormatError(f"{location}: {error}") from None
+    store = StoreReader(location)
+    names = store.names()
+    if name not in names and not (name is None and len(names) == 1):
+        advice = f"Choose one of {', '.join(map(brief, names))} with --name" if names else "It is empty"
+        wanted = "no single accumulator" if name is None else f"nothing named {brief(name)}"
+        raise InputError(f"{store.address} holds {wanted}. {advice}")
+    pooled = store.read(name or names[0])
+    return _Saved(store.address, pooled.accumulator, 0, pooled.join_status)
+
+
+def _write_page(path: Path, sources: list[str], report: Report, total: sm.Accumulator) -> None:
+    from streammetrics._cli.output import charts, page  # matplotlib is slow to load
+
+    window, points = total._settings.window, []
+    if isinstance(window, TimeWindow):
+        step = window.step.total_seconds()
+        points = [charts.Point(at.timestamp(), at.timestamp() + step, result) for at, result in total.history()]
+    page.write_page(path, sources, report, [], points)

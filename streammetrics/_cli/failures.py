@@ -1,0 +1,51 @@
+"""Failures as a message and an exit status. Status 1 is kept for alerts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+
+from streammetrics._cli.escaping import plain
+from streammetrics._errors import StreamMetricsError
+
+_BAD_INPUT, _INTERRUPTED, _READER_GONE = 2, 130, 141
+#: The library's advice, put in terms of flags.
+_AS_FLAGS = {
+    r'\binput="(\w+)"( or )"(\w+)"': r"--input \1\2\3",
+    r'\binput="(\w+)"': r"--input \1",
+    r"\b(threshold|labels)=(?=[,. ]|$)": r"--\1",
+    r"needs n_features=": "is not offered on the command line",
+    r", and its k in top_k=": "",
+    r" or a timedelta": "",
+}
+
+
+@contextlib.contextmanager
+def exit_status() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        # Python would otherwise complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_READER_GONE)
+    except (StreamMetricsError, OSError, ImportError) as error:
+        print(f"Error: {_message(error)}", file=sys.stderr)
+        sys.exit(_BAD_INPUT)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(_BAD_INPUT)
+
+
+def _message(error: Exception) -> str:
+    message = str(error)
+    if isinstance(error, OSError) and error.filename is not None:
+        message = f"{error.filename}: {error.strerror}"
+    for python, flag in _AS_FLAGS.items():
+        message = re.sub(python, flag, message)
+    return "\n".join(map(plain, message.split("\n")))

@@ -1,0 +1,109 @@
+"""JSON Lines, with every value read as text so that it is interpreted as a CSV cell would be.
+
+polars refuses a whole block for one bad line or one `NaN`. The lines around those go through `json`.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streammetrics._cli.logs.nested import Path, column_at
+from streammetrics._cli.logs.rows import NOT_UTF8, BadRow, Rejects, Rows, undecodable
+
+_SMALLEST_PIECE = 64 << 10
+
+
+def load_record(line: bytes) -> dict[str, Any] | str:
+    """The object on a line, or what is wrong with the line."""
+    try:
+        record = json.loads(line.decode("utf-8-sig", "surrogateescape"))
+    except json.JSONDecodeError as error:
+        return f"it is not a whole JSON object ({error.msg.lower()}: character {error.pos + 1})"
+    except (RecursionError, ValueError):
+        return "it is nested too deeply, or holds a number that is too long"
+    return record if isinstance(record, dict) else "each line must be a JSON object"
+
+
+class JsonLines:
+    """The parser for records that hold the named columns at these paths."""
+
+    def __init__(self, names: list[str], paths: list[Path]) -> None:
+        self._names, self._paths = names, paths
+        self._schema = _schema(paths)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": "json", "paths": self._paths}
+
+    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> Iterator[tuple[Rows, int]]:
+        """As `Delimited.parse`. No record spans lines, so nothing is left over."""
+        rows = self._parse_regular(data, line)
+        if rows is None:
+            pieces = []
+            start = 0
+            while start < len(data):
+                stop = data.find(b"\n", start + _SMALLEST_PIECE) + 1 or len(data)
+                piece = data[start:stop]
+                pieces.append(self._parse_regular(piece, line) or self._parse_irregular(piece, line))
+                start, line = stop, line + piece.count(b"\n")
+            rows = _concatenate(pieces)
+        yield rows, len(data)
+
+    def _parse_regular(self, data: bytes, line: int) -> Rows | None:
+        if not data.startswith(b"{"):  # polars would take some other first bytes for a sign of compression
+            return None
+        try:
+            frame = pl.read_ndjson(data, schema=self._schema)
+            columns = {name: column_at(frame, path) for name, path in zip(self._names, self._paths, strict=True)}
+        except pl.exceptions.PolarsError:
+            return None
+        if len(frame) != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")):
+            return None
+        return Rows(columns, np.arange(line, line + len(frame)))
+
+    def _parse_irregular(self, data: bytes, first: int) -> Rows:
+        cells: list[str | None] = []
+        lines, rejects = [], Rejects()
+        for line, text in enumerate(data.splitlines(), first):
+            if not text.strip():
+                continue
+            record = load_record(text)
+            if isinstance(record, dict):
+                wanted = [_cell(record, path) for path in self._paths]
+                if not any(cell and undecodable(cell) for cell in wanted):
+                    cells += wanted
+                    lines.append(line)
+                    continue
+                record = NOT_UTF8
+            rejects.add(BadRow(line, None, text[:200].decode(errors="replace"), record))
+        return Rows.from_cells(self._names, cells, lines, rejects)
+
+
+def _schema(paths: list[Path]) -> dict[str, Any]:
+    below: dict[str, list[Path]] = {}
+    for key, *rest in paths:
+        below.setdefault(key, []).extend([tuple(rest)] if rest else [])
+    return {key: pl.Struct(_schema(rest)) if rest else pl.String for key, rest in below.items()}
+
+
+def _cell(value: Any, path: Path) -> str | None:
+    """The value at `path`, spelled as polars spells it."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return None if value != value else np.format_float_positional(value, trim="-")
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _concatenate(pieces: list[Rows]) -> Rows:
+    rejects = Rejects()
+    for piece in pieces:
+        rejects.add_many(piece.rejects.count, piece.rejects.first)
+    columns = {name: pl.concat([piece.columns[name] for piece in pieces]) for name in pieces[0].columns}
+    return Rows(columns, np.concatenate([piece.lines for piece in pieces]), rejects)

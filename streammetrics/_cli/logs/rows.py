@@ -1,0 +1,77 @@
+"""What every format's reader hands over."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from streammetrics._errors import InputError, brief
+
+BLOCK_BYTES = 4 << 20
+LONGEST_RECORD = 16 << 20
+NOT_UTF8 = "it is not UTF-8. Name the file's encoding, as in --encoding cp1252 or --encoding utf-16"
+_EXAMPLES = 5
+
+
+class LogError(InputError):
+    """A log cannot be read any further."""
+
+
+class BadRow(NamedTuple):
+    line: int
+    column: str | None
+    value: object
+    problem: str
+
+
+@dataclasses.dataclass
+class Rejects:
+    """How many rows of a block are bad, and the first few of them."""
+
+    count: int = 0
+    first: list[BadRow] = dataclasses.field(default_factory=list)
+
+    def add(self, row: BadRow) -> None:
+        self.add_many(1, [row])
+
+    def add_many(self, count: int, in_order: Iterable[BadRow]) -> None:
+        self.count += count
+        examples = [row for _, row in zip(range(_EXAMPLES), in_order, strict=False)]
+        self.first = sorted(self.first + examples, key=lambda row: row.line)[:_EXAMPLES]
+
+
+@dataclasses.dataclass
+class Rows:
+    """A block of a log: columns under the user's names for them, and the line on which each row starts."""
+
+    columns: dict[str, pl.Series]
+    lines: np.ndarray
+    rejects: Rejects = dataclasses.field(default_factory=Rejects)
+    source: str = ""
+    unit: str = "line"
+
+    @classmethod
+    def from_cells(cls, names: list[str], cells: list[str | None], lines: list[int], rejects: Rejects) -> Rows:
+        """From the cells of all rows in one flat list."""
+        columns = {name: pl.Series(cells[i :: len(names)], dtype=pl.String) for i, name in enumerate(names)}
+        return cls(columns, np.array(lines, np.int64), rejects)
+
+    @classmethod
+    def from_bad_row(cls, names: list[str], row: BadRow) -> Rows:
+        return cls.from_cells(names, [], [], Rejects(1, [row]))
+
+    def describe(self, row: BadRow) -> str:
+        place = f"{self.source}, {self.unit} {row.line}"
+        if row.column is None:
+            return f"{place}: cannot read {brief(row.value)}: {row.problem}"
+        value = "no value" if row.value is None else brief(row.value)
+        return f"{place}: column {brief(row.column)} has {value}: {row.problem}"
+
+
+def undecodable(text: str) -> bool:
+    """Whether the text holds lone surrogates, which stand for bytes that were not UTF-8."""
+    return not text.isascii() and text.encode(errors="replace").decode() != text

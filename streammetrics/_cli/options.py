@@ -1,0 +1,248 @@
+"""The commands and their flags. Nothing heavy is imported until one runs, so that --help is quick."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import signal
+import sys
+import zoneinfo
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streammetrics import __version__
+from streammetrics._cli.alerts import Rule
+from streammetrics._cli.failures import exit_status
+
+_Decorator = Callable[[Any], Any]
+_OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+def _parsed(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    def callback(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
+        try:
+            return None if value is None else parse(value)
+        except (ValueError, LookupError, OSError) as error:
+            raise click.BadParameter(str(error.args[0])) from None
+
+    return callback
+
+
+def _items(values: Sequence[str]) -> tuple[str, ...]:
+    """The items of a flag that may be repeated, and may list several with commas."""
+    items = tuple(_text(item) for value in values for item in value.split(","))
+    if len(set(items)) < len(items):
+        raise ValueError("an item is listed twice")
+    return items
+
+
+def _text(value: str) -> str:
+    # Under an ASCII locale, Python hands over an argument's other bytes as surrogates.
+    text = value.encode(errors="surrogateescape").decode().strip()
+    if not text:
+        raise ValueError("a name is empty")
+    return text
+
+
+def _encoding(name: str) -> str:
+    "".encode(name)  # refuses codecs that are not for text
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and 0 < int(port) < 65536):
+        raise ValueError(f"{text!r} is not a port, or a host and a port as in 0.0.0.0:9100")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _list(flag: str, metavar: str, help: str, required: bool = False) -> _Decorator:
+    return click.option(flag, metavar=metavar, help=help, required=required, multiple=True, callback=_parsed(_items))
+
+
+def _column(flag: str, help: str, required: bool = False) -> _Decorator:
+    return click.option(flag, metavar="COL", help=help, required=required, callback=_parsed(_text))
+
+
+def _choice(flag: str, choices: Sequence[str], help: str, required: bool = False) -> _Decorator:
+    return click.option(flag, type=click.Choice(choices, case_sensitive=False), help=help, required=required)
+
+
+def _count(flag: str, default: int, help: str) -> _Decorator:
+    kind = click.IntRange(1, 10**8)
+    return click.option(flag, type=kind, metavar="N", default=default, show_default=True, help=help)
+
+
+_MEASURING = (
+    _choice("--task", ("binary", "multiclass", "regression"), "What the model predicts.", required=True),
+    _column("--true", "The true label or value. A nested field is a.b.c.", required=True),
+    _list(
+        "--pred",
+        "COL",
+        "The prediction. Scores for several classes are a column each (a,b,c) or one column of lists.",
+        required=True,
+    ),
+    _choice(
+        "--input",
+        ("labels", "probabilities", "logits", "scores"),
+        "What --pred holds. Default: labels, or probabilities for several columns.",
+    ),
+    _list("--labels", "A,B", "The classes: negative then positive, or in the order of their scores."),
+    click.option(
+        "--threshold",
+        type=float,
+        metavar="T",
+        help="A score at or above this is positive. Default: 0.5, or 0 for logits.",
+    ),
+    _list("--metrics", "A,B", "The metrics to keep; 'default' stands for the usual ones."),
+    _column("--weight", "Each row's weight."),
+    _list("--group", "COL", "Also report each value of this column, or each combination of several."),
+    _count("--max-groups", 10_000, "Rows of further groups are bad rows."),
+    _column("--time", "When each row happened, as ISO 8601 or an epoch time."),
+    click.option("--window", metavar="15m", help="Measure only the latest stretch of time, or this many rows."),
+    click.option("--every", metavar="1h", help="Report on each period of this length."),
+    click.option("--labels-from", metavar="FILE", help="Take --true from this log, matching rows by --id."),
+    _column("--id", "The column that both logs share."),
+    _count("--max-pending", 1_000_000, "How many rows may wait for their match."),
+)
+_READING = (
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        default="utf-8",
+        callback=_parsed(_encoding),
+        help="Such as cp1252 or utf-16. Default: utf-8.",
+    ),
+    click.option("--time-format", metavar="FORMAT", help="A strptime format, such as '%d/%m/%Y %H:%M'."),
+    click.option(
+        "--timezone",
+        metavar="NAME",
+        callback=_parsed(lambda name: zoneinfo.ZoneInfo(name).key),
+        help="For times with no offset, such as Europe/Paris. Default: UTC.",
+    ),
+    _choice("--decimal", ("point", "comma"), "The decimal mark, where 1,234 could mean two things."),
+)
+_REPORTING = (
+    click.option(
+        "--alert",
+        metavar="'f1<0.8'",
+        multiple=True,
+        callback=_parsed(lambda rules: tuple(map(Rule.parse, rules))),
+        help="Fire when the whole 95% interval is past the limit, overall or in a group. Repeatable.",
+    ),
+    click.option("--json", is_flag=True, help="Print one line of JSON for each report."),
+    click.option("--report", type=_OUTPUT, metavar="FILE.html", help="Write a page with charts."),
+    click.option("--save", type=_OUTPUT, metavar="FILE", help="Save the accumulator, for `show` or Python."),
+)
+
+
+def _with(*options: _Decorator) -> _Decorator:
+    def decorate(function: Any) -> Any:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _skip_bad(default: bool) -> _Decorator:
+    help = "Count bad rows and go on, or stop at the first."
+    return click.option("--skip-bad/--no-skip-bad", default=default, show_default=True, help=help)
+
+
+def _check_outputs(inputs: Sequence[str | None], options: dict[str, Any]) -> None:
+    """Before any reading, so that a slip neither wastes a long run nor overwrites a log."""
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for name in ("state", "save", "report"):
+        if path := options.get(name):
+            target = os.path.realpath(path)
+            if target in taken:
+                raise click.UsageError(f"--{name} would overwrite {path}, which this command also uses")
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise click.UsageError(f"--{name} must be an ordinary file, and {path} is not")
+            if not os.access(os.path.dirname(target), os.W_OK):
+                raise click.UsageError(f"--{name} {path}: its folder does not exist or cannot be written to")
+            taken.add(target)
+
+
+@contextlib.contextmanager
+def _stop_on_signals() -> Iterator[Callable[[], bool]]:
+    """Signals only leave a note, so that they never fall between reading a block and counting it."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    before = [signal.signal(number, lambda number, frame: received.append(number)) for number in numbers]
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="streammetrics")
+def streammetrics() -> None:
+    """Model metrics from prediction logs of any length.
+
+    The exit status is 0 when all is well, 1 when an alert fired, and 2 for bad usage or input.
+    """
+
+
+@streammetrics.command("eval", short_help="Measure finished logs.")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@_with(*_MEASURING, *_REPORTING, _skip_bad(False), *_READING)
+def evaluate(files: tuple[str, ...], **options: Any) -> None:
+    """Measure logs in CSV, TSV, JSON Lines or Parquet. Text may be gzipped, and - is standard input.
+
+    \b
+    streammetrics eval log.csv --task binary --true label --pred score --input probabilities
+    """
+    _check_outputs([*files, options["labels_from"]], options)
+    with exit_status():
+        from streammetrics._cli.commands.evaluate import run
+
+        sys.exit(int(run(files, options)))
+
+
+@streammetrics.command(short_help="Follow a growing log or a pipe.")
+@click.argument("file")
+@_with(*_MEASURING)
+@click.option("--join-ttl", metavar="7d", default="7d", help="How long a row may wait for its match. Default: 7d.")
+@_with(*_REPORTING)
+@click.option("--state", type=_OUTPUT, metavar="FILE", help="Resume from this file, and keep it up to date.")
+@click.option(
+    "--prometheus",
+    metavar="[HOST:]PORT",
+    callback=_parsed(_address),
+    help="Serve the metrics for scraping. The default host is 127.0.0.1.",
+)
+@_with(_skip_bad(True), *_READING)
+def watch(file: str, **options: Any) -> None:
+    """Follow a CSV, TSV or JSON Lines log from its first row, through rotation. - is standard input.
+
+    \b
+    streammetrics watch log.jsonl --task binary --true label --pred guess --window 15m --alert 'f1<0.8'
+    """
+    _check_outputs([file, options["labels_from"]], options)
+    with exit_status(), _stop_on_signals() as stopped:
+        from streammetrics._cli.commands.watch import run
+
+        sys.exit(int(run(file, options, stopped)))
+
+
+@streammetrics.command(short_help="Print saved accumulators, merged.")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--name", metavar="NAME", help="Which accumulator to read, where a store holds several.")
+@_with(*_REPORTING)
+def show(files: tuple[str, ...], **options: Any) -> None:
+    """Merge and print saved accumulators, state files of `watch`, and the stores of `Shared`
+    (a SQLite file or a redis:// URL).
+    """
+    _check_outputs(files, options)
+    with exit_status():
+        from streammetrics._cli.commands.show import run
+
+        sys.exit(int(run(files, options)))

@@ -1,0 +1,1 @@
+"""Reports as JSON, as tables in a terminal, and as an HTML page."""

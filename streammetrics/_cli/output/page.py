@@ -1,0 +1,73 @@
+"""A report as one HTML page that needs no other file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+import streammetrics as sm
+from streammetrics._cli.escaping import plain
+from streammetrics._cli.output import charts, grids
+from streammetrics._cli.output.text import alert_line, join_summary, summary, times
+from streammetrics._cli.periods import Trend
+from streammetrics._cli.report import Report
+from streammetrics._storage.container import write_atomically
+
+_MOST_GROUPS = 25
+_MOST_PERIODS = 500
+_MOST_ALERTS = 8
+_ROWS_PER_POINT = 200
+
+
+def trend_points(trend: Trend) -> list[charts.Point]:
+    return [charts.Point(start, end, part.compute()) for start, end, part in trend.points(_ROWS_PER_POINT)]
+
+
+def period_points(periods: Sequence[Report]) -> list[charts.Point]:
+    return [
+        charts.Point(period.start.timestamp(), period.end.timestamp(), period.result)
+        for period in periods
+        if period.start and period.end
+    ]
+
+
+def write_page(
+    path: Path,
+    sources: Sequence[str],
+    report: Report,
+    periods: Sequence[Report],
+    points: Sequence[charts.Point],
+    *,
+    timed: bool = True,
+    ranked: sm.Result | None = None,
+) -> None:
+    """`ranked` has the score sketches, where the report's own result lacks them."""
+    alerts = [alert_line(alert) for alert in report.alerts]
+    for period in periods:
+        alerts += [f"{alert_line(alert)}, from {times([period.start])[0]}" for alert in period.alerts if period.start]
+    if len(alerts) > _MOST_ALERTS:
+        alerts[_MOST_ALERTS:] = [f"and {len(alerts) - _MOST_ALERTS:,} more"]
+    counts = grids.matrix(report.result)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    page = template.render(
+        sources=plain(", ".join(sources), 200),
+        summary=plain(summary(report)),
+        join=report.join is not None and join_summary(report),
+        alerts=alerts,
+        headlines=grids.metrics(report, report.headlines),
+        metrics=grids.metrics(report, list(report.result)),
+        confusion=grids.confusion(report.result),
+        shares=None if counts is None else counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300),
+        curves=list(charts.curves(report.result, ranked or report.result)),
+        trend_title="Over time (UTC)" if timed else "Along the log",
+        trends=[charts.trend(points, name, report.rules, timed=timed) for name in report.headlines if len(points) > 1],
+        classes=grids.classes(report.result),
+        groups=grids.groups(report, _MOST_GROUPS),
+        periods=grids.periods(periods, _MOST_PERIODS),
+    )
+    write_atomically(path, page.encode())

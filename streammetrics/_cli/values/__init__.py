@@ -1,0 +1,1 @@
+"""Turning the cells of a log into labels, numbers and times."""

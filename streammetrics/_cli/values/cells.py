@@ -1,0 +1,56 @@
+"""One column of a block, and the record of which rows have proved bad."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from streammetrics._cli.logs.rows import BadRow, LogError, Rows
+from streammetrics._errors import brief
+
+MISSING = "the value is missing"
+#: How programs and spreadsheets spell a missing value, in lower case.
+MISSING_WORDS = ("", "nan", "null", "na", "n/a", "#n/a", "<na>", "nat")
+
+
+@dataclasses.dataclass
+class Cells:
+    rows: Rows
+    name: str
+    #: Shared by the block's columns, so that a row with several faults is counted once.
+    good: np.ndarray
+
+    @property
+    def raw(self) -> pl.Series:
+        return self.rows.columns[self.name]
+
+    def text(self) -> pl.Series:
+        try:
+            return self.raw.cast(pl.String)
+        except pl.exceptions.PolarsError:
+            raise LogError(
+                f"{self.rows.source}: column {brief(self.name)} holds {self.raw.dtype}, not single values"
+            ) from None
+
+    def distinct(self) -> tuple[list[str], np.ndarray]:
+        """The distinct texts in order of appearance, and each row's position among them."""
+        text = self.text().fill_null("")
+        distinct = text.unique(maintain_order=True)
+        return distinct.to_list(), text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+
+    def reject(self, wrong: np.ndarray, problem: str | Callable[[int], str]) -> None:
+        """Mark rows as bad. `problem` may be a function of the row's position."""
+        positions = np.flatnonzero(wrong & self.good)
+        if len(positions):
+            self.good[positions] = False
+            self.rows.rejects.add_many(len(positions), (self._bad_row(int(at), problem) for at in positions))
+
+    def _bad_row(self, position: int, problem: str | Callable[[int], str]) -> BadRow:
+        value = self.raw.slice(position, 1).to_list()[0]
+        if value is None or str(value).strip().lower() in MISSING_WORDS:
+            problem = MISSING
+        reason = problem if isinstance(problem, str) else problem(position)
+        return BadRow(int(self.rows.lines[position]), self.name, value, reason)

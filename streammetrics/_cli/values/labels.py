@@ -1,0 +1,124 @@
+"""Class labels. A log does not say whether 1, 1.0 and true are the same; here they are."""
+
+from __future__ import annotations
+
+import contextlib
+import decimal
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from streammetrics._cli.values.cells import MISSING, MISSING_WORDS, Cells
+from streammetrics._errors import brief
+from streammetrics._inputs.keys import LONGEST_TEXT, Label
+from streammetrics._inputs.labels import MOST_LEARNED_LABELS
+
+_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,29})?([.,][0-9]{0,30})?([eE][+-]?[0-9]{1,2})?")
+_TRUTH: dict[Label, int] = {
+    **dict.fromkeys((0, "false", "no", "f", "n"), 0),
+    **dict.fromkeys((1, "true", "yes", "t", "y"), 1),
+}
+_SCORE_ADVICE = "If the column holds scores, pass --input probabilities, logits or scores"
+
+
+def _number(text: str) -> decimal.Decimal | None:
+    # "007" is a code, and "1,000" may be one or a thousand: both stay text.
+    if _NUMBER.fullmatch(text) and not re.search(",[0-9]{3}$", text):
+        with contextlib.suppress(decimal.InvalidOperation):
+            return decimal.Decimal(text.replace(",", "."))
+    return None
+
+
+@functools.lru_cache(4096)
+def as_label(text: str) -> Label:
+    """An integer if the text spells a whole number, or else the text itself."""
+    text = unicodedata.normalize("NFC", text.strip())
+    number = _number(text)
+    if number is not None and number.adjusted() < 30 and number == number.to_integral_value():
+        return int(number)
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    shared = itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in shared)
+
+
+def labels_from_columns(names: Sequence[str]) -> list[Label]:
+    """The classes of score columns such as p_cat and p_dog: what is left without their common parts."""
+    prefix = re.sub(r"[^\W_]*$", "", _common_start(names))
+    suffix = re.sub(r"^[^\W_]*", "", _common_start([name[::-1] for name in names])[::-1])
+    cores = [name[len(prefix) : len(name) - len(suffix)] or name for name in names]
+    numbered = [re.fullmatch(r"(\D*)(\d+)", core) for core in cores]
+    if all(numbered) and len({match[1] for match in numbered if match}) == 1:
+        return [int(match[2]) for match in numbered if match]
+    return [as_label(core) for core in cores]
+
+
+def _folded(label: Label) -> Label:
+    return label.casefold() if isinstance(label, str) else label
+
+
+class Labels:
+    """Numbers the classes, which are given in advance or, if `learning`, added as they come."""
+
+    def __init__(self, classes: Sequence[Label], *, learning: bool, advice: str) -> None:
+        self.classes: list[Label] = []
+        self._learning, self._advice = learning, advice
+        self._exact: dict[Label, int] = {}
+        self._similar: dict[Label, list[int]] = {}
+        for label in classes:
+            self._add(label)
+        truths = [_TRUTH.get(_folded(label)) for label in classes]
+        if not learning and truths in ([0, 1], [1, 0]):
+            self._similar = {word: [truths.index(truth)] for word, truth in _TRUTH.items()}
+
+    def _add(self, label: Label) -> int:
+        code = self._exact[label] = len(self.classes)
+        self._similar.setdefault(_folded(label), []).append(code)
+        self.classes.append(label)
+        return code
+
+    def read(self, cells: Cells, *, predicted: bool) -> np.ndarray:
+        """Each row's position in `classes`."""
+        texts, positions = cells.distinct()
+        outcomes = [self._code(text, predicted) for text in texts]
+        codes = np.array([-1 if isinstance(code, str) else code for code in outcomes], np.int32)[positions]
+        cells.reject(codes < 0, lambda at: str(outcomes[positions[at]]))
+        return codes
+
+    def _code(self, text: str, predicted: bool) -> int | str:
+        """The class that the text names, or why it names none."""
+        if len(text) > LONGEST_TEXT:
+            return f"a label may be up to {LONGEST_TEXT:,} characters long"
+        label = as_label(text)
+        if label in self._exact:
+            return self._exact[label]
+        if _folded(label) in MISSING_WORDS:
+            return MISSING
+        similar = self._similar.get(_folded(label), [])
+        score = isinstance(label, str) and (label.startswith("[") or _number(label) is not None)
+        if not self._learning:
+            if len(similar) == 1:
+                return similar[0]
+            advice = _SCORE_ADVICE if score and predicted else self._advice
+            return f"it is not one of the labels, {brief(self.classes[:40])}. {advice}"
+        if score:
+            return f"it does not look like a class. {_SCORE_ADVICE if predicted else self._advice}"
+        if similar:  # "a" and "A" are two classes to a model that reads letters
+            return (
+                f"it differs from {brief(self.classes[similar[0]])} only in letter case. "
+                "List the classes with --labels: once to count them as one, or both to keep them apart"
+            )
+        if len(self.classes) >= MOST_LEARNED_LABELS:
+            return f"at most {MOST_LEARNED_LABELS:,} classes are learned from a log"
+        return self._add(label)
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """The labels themselves, as an accumulator takes them."""
+        small = all(isinstance(label, int) and abs(label) < 2**63 for label in self.classes)
+        return np.array(self.classes, np.int64 if small else object)[codes]
