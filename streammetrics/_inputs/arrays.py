@@ -28,7 +28,7 @@ def as_array(value: Any, name: str) -> np.ndarray:
         if isinstance(value, list | tuple):
             return _from_sequence(value)
         if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-            return np.where(value.mask, None, np.asarray(value)) if value.mask.any() else np.asarray(value)
+            return np.where(value.mask, np.array(None), value) if value.mask.any() else np.asarray(value)
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
         array = np.asarray(value)

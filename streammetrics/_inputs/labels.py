@@ -36,7 +36,7 @@ class FixedLabels:
         listed = f"0 to {labels - 1}" if isinstance(labels, int) else brief(list(labels))
         self._problem = f"it is not one of the labels, {listed}. {advice}"
 
-    def recogniser(self) -> Callable[[Any], bool]:
+    def recogniser(self) -> Callable[[Any], Any]:
         """A quick test that one value is a label. It may raise `TypeError`."""
         if self._vocabulary is not None:
             return self._vocabulary.codes.__contains__

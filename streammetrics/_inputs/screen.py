@@ -43,7 +43,9 @@ class Screen:
         self.skipped = 0
 
     def ignore(self, rows: np.ndarray) -> None:
+        """Leave out the rows that have a True."""
         if rows.any():
+            rows = np.asarray(rows.any(axis=1)) if rows.ndim == 2 else rows
             self.keep = ~rows if self.keep is None else self.keep & ~rows
 
     def kept(self, values: np.ndarray) -> np.ndarray:
@@ -59,7 +61,7 @@ class Screen:
             suspects = values[wrong]
             floats = suspects.dtype.kind == "f"
             missing[wrong] = np.isnan(suspects) if floats else list(map(is_missing, suspects.tolist()))
-            rows = missing.any(axis=1)
+            rows = np.asarray(missing.any(axis=1))
             self.skipped += int(rows.sum())
             self.ignore(rows)
             wrong = wrong & ~rows[:, None]

@@ -22,7 +22,7 @@ _OUTCOMES: dict[str, Callable[[Snapshot], Outcomes]] = {
     "multiclass": multiclass.outcomes,
     "multilabel": multilabel.outcomes,
 }
-_AXES = {"true": -1, "actual": -1, "pred": -2, "predicted": -2, "all": (-2, -1)}
+_AXES: dict[str, Any] = {"true": -1, "actual": -1, "pred": -2, "predicted": -2, "all": (-2, -1)}
 
 
 def outcomes(s: Snapshot, what: str) -> Outcomes:

@@ -111,7 +111,7 @@ def arguments_from_json(stored: dict[str, Any]) -> dict[str, Any]:
     """The reverse of `to_json`. The values are not checked."""
     arguments = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
     if arguments["window"] is not None:
-        arguments["window"] = window_from_json(arguments["window"])
+        arguments["window"] = window_from_json(stored["window"])
     if arguments.get("zero_division") == "nan":
         arguments["zero_division"] = math.nan
     return arguments

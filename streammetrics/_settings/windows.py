@@ -158,7 +158,7 @@ def window_to_json(window: Window) -> dict[str, Any]:
 
 
 def window_from_json(stored: dict[str, Any]) -> Window:
-    arguments = {
+    arguments: dict[str, Any] = {
         name: timedelta(microseconds=value["microseconds"]) if isinstance(value, dict) else value
         for name, value in stored.items()
     }

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streammetrics._jit.kernel import In, Out, kernel
+from streammetrics._jit.kernel import In, Out, helper, kernel
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.statistic import (
     MOST_ROWS,
@@ -34,14 +34,20 @@ def _tally(major: In, stride: int, minor: In | None, slots: In | None, amounts: 
         table[np.uint64(slot), np.uint64(cell)] += 1 if amounts is None else amounts[i]
 
 
+@helper
+def _as_integer(value: Any) -> Any:
+    """0 and 1 as themselves, and anything else as an integer with some higher bit set."""
+    if isinstance(value, (np.float32, np.float64)):
+        return np.int64(value == 1) + 2 * np.int64((value != 0) & (value != 1))
+    return np.int64(value)
+
+
 @kernel
 def count_binary(actual: In, predicted: In, table: Out, slot: int) -> bool:
     """`_tally` for one slot of unweighted 0s and 1s. Any other value leaves the table alone and gives False."""
     positives = alarms = hits = stray = 0
     for i in range(actual.size):
-        a, p = actual[i], predicted[i]
-        a_bits = (a == 1) + 2 * ((a != 0) & (a != 1)) if isinstance(a, (np.float32, np.float64)) else np.int64(a)
-        p_bits = (p == 1) + 2 * ((p != 0) & (p != 1)) if isinstance(p, (np.float32, np.float64)) else np.int64(p)
+        a_bits, p_bits = _as_integer(actual[i]), _as_integer(predicted[i])
         stray |= a_bits | p_bits
         positives += a_bits
         alarms += p_bits

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -125,7 +125,7 @@ def _combine(into: Out, other: Out, factor: float) -> None:
 
 
 @helper
-def _fold(prediction: In, truth: In | None, weights: In | None, start: int, stop: int, block: Out, into: Out) -> None:
+def _fold(prediction: In, truth: In | None, weights: In | None, start: Any, stop: int, block: Out, into: Out) -> None:
     while start < stop:
         if weights is not None and weights[start] == 0.0:
             start += 1

@@ -6,6 +6,8 @@ Entries are dense, in order of arrival. The index holds an entry's position plus
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from streammetrics._jit.kernel import In, Out, helper, kernel
@@ -31,7 +33,7 @@ def _find(key: np.uint64, shift: np.uint64, keys: Out, index: Out) -> np.uint64:
 def _fill(
     new_keys: In, classes: In, amounts: In | None, start: int, stop: int,
     shift: np.uint64, size: int, limit: int, keys: Out, weights: Out, index: Out,
-) -> tuple[int, int]:  # fmt: skip
+) -> tuple[Any, int]:  # fmt: skip
     """Add rows until one needs an entry past `limit`. Returns that row, or `stop`, and the new size."""
     mask = ~np.uint64(0) << shift
     for i in range(np.uint64(start), np.uint64(stop)):

@@ -78,8 +78,7 @@ def read_chunk(
     screen = Screen(start, settings.nan_policy == "omit")
     truth = batch.truth.take(start, stop)
     if settings.ignore_label is not None:
-        found = ignored(truth, settings.ignore_label)
-        screen.ignore(found if found.ndim == 1 else found.any(axis=1))
+        screen.ignore(ignored(truth, settings.ignore_label))
     weight = times = None
     if batch.weights is not None:
         problem = "weights must be finite and not negative, and at most 1e100"
