@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics._inputs.arrays import Column
 from streammetrics._inputs.binary_losses import EPSILON
 from streammetrics._jit.kernel import In, Out, helper, kernel
 from streammetrics._jit.vector_math import (
@@ -40,6 +41,18 @@ class Reduced(NamedTuple):
     @classmethod
     def empty(cls, rows: int) -> Reduced:
         return cls(*np.zeros((2, rows), np.int32), *np.zeros((4, rows)))
+
+
+class ReducedColumn(Column):
+    """Wide rows that a GPU has reduced: some fields of `Reduced`, and each row's forbidden value or else 0."""
+
+    def __init__(self, fields: dict[str, np.ndarray]) -> None:
+        self._fields = fields
+
+    def fill(self, out: Reduced, offenders: np.ndarray, start: int) -> None:
+        for name, field in self._fields.items():
+            (offenders if name == "offender" else getattr(out, name))[:] = field[start : start + len(offenders)]
+        out.predicted[offenders != 0] = -1
 
 
 @helper

@@ -72,7 +72,18 @@ class Accumulator(Intake):
     def _settled(self) -> State:
         """The state, with every row given so far in it. The lock must be held."""
         self._drain()
+        if self._staging is not None:
+            self._land(self._staging, wait=True)
+            self._staging.raise_once()
         return self._state
+
+    def _replace(self, state: State) -> None:
+        """Forget every row, buffered or on its way from a GPU, and go on from `state`."""
+        with self._lock:
+            self._drain()
+            if self._staging is not None:
+                self._staging.discard()
+            self._install(state)
 
     def _result(self, pooled: Pooled, slot: int = 0, skipped: int = 0, late: int = 0) -> Result:
         return Result(Snapshot(self._settings, pooled.labels, pooled.bundle, slot), self._metrics, skipped, late)
@@ -118,9 +129,7 @@ class Accumulator(Intake):
 
     def reset(self) -> None:
         """Forget every row, and any learned labels."""
-        with self._lock:
-            self._settled()
-            self._install(self._new_state())
+        self._replace(self._new_state())
 
     def copy(self) -> Self:
         """An independent accumulator with the same settings and rows."""
@@ -165,9 +174,21 @@ class Accumulator(Intake):
         return pooled
 
     def _detach(self) -> Self:
-        """Move everything accumulated into a new accumulator, keeping only the clock."""
+        """Move everything accumulated into a new accumulator, keeping only the clock.
+
+        Background threads call this, so it waits for a GPU without the lock, which would stall `update`,
+        and it leaves a GPU batch's error for `_settled` to raise.
+        """
+        if (staging := self._staging) is not None:
+            with self._lock:
+                links = staging.links()
+            for link in links:
+                link.wait()
         with self._lock:
-            state = self._settled()
+            self._drain()
+            if staging is not None:
+                self._land(staging, wait=False)
+            state = self._state
             self._install(state.sequel())
         return self._twin(state)
 
@@ -209,9 +230,7 @@ class Accumulator(Intake):
         with container.damage_as_format_error():
             loaded = from_bytes(base64.b64decode(state["streammetrics"], validate=True))
         self._settings.check_same(loaded._settings)
-        with self._lock:
-            self._settled()
-            self._install(loaded._state)
+        self._replace(loaded._state)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from streammetrics import from_bytes

@@ -14,6 +14,7 @@ from streammetrics._inputs.screen import LARGEST, Screen
 from streammetrics._inputs.times import LATEST, screen_times
 from streammetrics._inputs.vocabulary import Vocabulary
 from streammetrics._jit.threads import MOST_THREADS, run_each
+from streammetrics._settings.settings import Settings
 from streammetrics._settings.windows import timed
 from streammetrics._statistics.rows import Rows
 from streammetrics._tasks.reader import Part, Reader
@@ -27,12 +28,20 @@ _CHUNK_VALUES = 1 << 20
 _CHUNKS_PER_PIECE = 4
 
 
-def feed(state: State, reader: Reader, batch: Batch, admitted: bool = False) -> None:
-    """`admitted` says that `update_one` has checked the rows' groups and times already."""
-    clock = time.time()
-    window = timed(state.settings.window)
+def demand_times(settings: Settings, batch: Batch) -> None:
+    window = timed(settings.window)
     if window is not None and window.clock == "event" and batch.times is None and batch.size:
         raise InputError('time= is required with clock="event"')
+
+
+def feed(state: State, reader: Reader, batch: Batch, admitted: bool = False, clock: float | None = None) -> None:
+    """`admitted` says that `update_one` has checked the rows' groups and times already.
+
+    `clock` is when the batch was given, if that was before now.
+    """
+    clock = time.time() if clock is None else clock
+    if state.settings.window is not None:
+        demand_times(state.settings, batch)
     step = min(_CHUNK_ROWS if batch.groups is None else _GROUPED_CHUNK_ROWS, _CHUNK_VALUES // reader.width or 1)
 
     def add(target: State, starts: range) -> State:
@@ -57,7 +66,7 @@ def feed(state: State, reader: Reader, batch: Batch, admitted: bool = False) -> 
         if state.learned is not None:
             state.learned.truncate(labels_before)
         if isinstance(error, NoRoomError):
-            raise _one_group_too_many(error.key, batch, state.settings.max_groups) from None
+            raise one_group_too_many(error.key, batch, state.settings.max_groups) from None
         raise
 
 
@@ -97,7 +106,7 @@ def read_chunk(
     return (chunk if screen.keep is None else chunk.take(np.flatnonzero(screen.keep))), screen.skipped
 
 
-def _one_group_too_many(key: Key, batch: Batch, limit: int) -> InputError:
+def one_group_too_many(key: Key, batch: Batch, limit: int) -> InputError:
     problem = f"it is one group more than max_groups={limit:,}. Raise max_groups, or use coarser keys"
     if batch.groups is not None:
         wanted = Vocabulary([key], group_key)

@@ -18,6 +18,7 @@ from streammetrics._settings.windows import timed
 from streammetrics._tasks.feeding import feed
 from streammetrics._tasks.locks import new_lock
 from streammetrics._tasks.reader import Reader, number_between
+from streammetrics._tasks.staging import Staging, on_gpu
 from streammetrics._windows.pane_table import PaneTable
 from streammetrics._windows.state import State
 
@@ -37,6 +38,8 @@ class Intake:
         self._pairs: list[Any] = []
         #: Rows with a weight, a group or a place in a window. These are added under the lock.
         self._rows: list[tuple[Any, ...]] = []
+        #: Batches on their way from a GPU. While there are any, `_rows` stays empty.
+        self._staging: Staging | None = None
         by_time = timed(self._settings.window) is not None
         self._timeline = state.timeline if by_time and isinstance(state, PaneTable) else None
         self._install(state)
@@ -62,7 +65,11 @@ class Intake:
 
         `sample_weight`, `group` and `time` are each one value, or one for each row. `time` is in
         epoch seconds or datetimes, and only windows of time look at it.
+
+        When `y_pred` is on a GPU this does not wait for it, so a wrong value raises at the next read.
         """
+        if type(y_pred) is not ndarray and on_gpu(y_pred):
+            return self._stage(y_true, y_pred, sample_weight, group, time)
         reader = self._reader
         if reader.direct and sample_weight is None and group is None and time is None:
             if type(y_true) is not ndarray or type(y_pred) is not ndarray:
@@ -80,8 +87,25 @@ class Intake:
                         return
         self._feed(Batch(reader.pair(y_true, y_pred), sample_weight, group, time))
 
+    def _stage(self, *arguments: Any) -> None:
+        from streammetrics._tasks.shipping import ship
+
+        with self._lock:
+            shipment = ship(self._reader, *arguments)
+            self._staging = self._staging or Staging()
+            self._staging.append(shipment)
+            self._land(self._staging, wait=False)
+
+    def _land(self, staging: Staging, wait: bool) -> None:
+        """Bring GPU batches into the state, after the buffered rows. The lock must be held."""
+        self._drain()
+        staging.land(self._state, wait)
+        self._note_room()
+
     def _feed(self, batch: Batch) -> None:
         with self._lock:
+            if self._staging is not None:
+                self._land(self._staging, wait=True)
             if self._rows or batch.groups is not None or batch.group is not None:
                 self._drain()  # earlier rows keep their order in a window, and their group's place
             feed(self._state, self._reader, batch)
@@ -126,7 +150,7 @@ class Intake:
                 if moment is None or not earliest <= moment <= now + line.max_future:
                     return False
         with self._lock:
-            if not self._state.has_place(group):
+            if not self._state.has_place(group) or (self._staging is not None and self._staging.queue):
                 return False
             self._rows.append((truth, prediction, weight, group, moment))
             if len(self._rows) >= _BUFFERED_ROWS:

@@ -92,7 +92,10 @@ class _MulticlassReader(Reader):
                 worst = np.maximum(low - scores, scores - high) if low == 0 else np.isnan(scores)  # argmax finds NaN
                 offenders[rows] = np.take_along_axis(scores, worst.argmax(axis=1)[:, None], 1)[:, 0]
 
-        run_each(reduce_block, range(0, count, step))
+        if isinstance(part.predictions, wide_rows.ReducedColumn):
+            part.predictions.fill(reduced, offenders, screen.offset)
+        else:
+            run_each(reduce_block, range(0, count, step))
         if offenders.any():
             screen.reject("y_pred", offenders, reduced.predicted < 0, NOT_A_PROBABILITY)
         if self._mode == wide_rows.PROBABILITIES and (np.abs(screen.kept(reduced.total) - 1) > 0.05).any():
