@@ -22,11 +22,7 @@ _EXACT_FLOATS = 2**53
 
 def is_one_id(value: Any) -> bool:
     """Whether this is meant as one id and not as a column of them."""
-    return (
-        isinstance(value, str | int | bytes)
-        or not hasattr(value, "__iter__")
-        or getattr(value, "ndim", 1) == 0
-    )
+    return isinstance(value, str | int | bytes) or not hasattr(value, "__iter__") or getattr(value, "ndim", 1) == 0
 
 
 def id_key(value: Any, row: int = 0) -> int:

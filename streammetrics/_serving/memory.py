@@ -70,8 +70,8 @@ class _MemoryTable:
 class MemoryJoin:
     """Pairs predictions with labels by the rules in `join.py`. Not safe to share between threads.
 
-    Ids are a list or column of strings or integers. Payloads are the caller's own; to be saved they must be JSON values
-    (NaN and infinity are fine), and a tuple comes back as a list.
+    Ids are a list or column of strings or integers. Payloads are the caller's own; to be saved they
+    must be JSON values (NaN and infinity are fine), and a tuple comes back as a list.
 
     >>> late = MemoryJoin(Limits(ttl=3600, max_pending=1000, max_matched=1000))
     >>> late.add(PREDICTION, ["a", "b"], [0.9, 0.2], now=0.0)

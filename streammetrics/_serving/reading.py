@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streammetrics._errors import FormatError
 from streammetrics._serving.join import JoinStatus
-from streammetrics._serving.stores import open_store
+from streammetrics._serving.stores import is_url, open_store
 from streammetrics._serving.stores.interface import patiently
 from streammetrics._tasks.accumulator import Accumulator
 from streammetrics._tasks.loading import from_bytes
@@ -50,7 +50,7 @@ class StoreReader:
 
 def is_store(location: str | os.PathLike[str]) -> bool:
     """Whether this is a URL or a SQLite file, and so not a saved accumulator."""
-    if isinstance(location, str) and "://" in location:
+    if isinstance(location, str) and is_url(location):
         return True
     if not os.path.isfile(location):
         return False

@@ -1,5 +1,6 @@
 import pytest
 
+import streammetrics as sm
 from tests.serving.servers import RedisServer
 
 
@@ -29,3 +30,17 @@ def store(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "metrics.db")
     return request.getfixturevalue("empty_redis").url
+
+
+@pytest.fixture
+def share():
+    """Makes a `Shared` that flushes only when told to, and closes it after the test."""
+    made = []
+
+    def make(*arguments, **options):
+        made.append(sm.Shared(*arguments, **{"flush_interval": "1h"} | options))
+        return made[-1]
+
+    yield make
+    for shared in made:
+        shared.close()

@@ -97,9 +97,7 @@ def new_join(request, tmp_path):
     if request.param in ("memory", "resumed"):
         yield MemoryJoin if request.param == "memory" else ResumedJoin
         return
-    location = (
-        tmp_path / "join.db" if request.param == "sqlite" else request.getfixturevalue("empty_redis").url
-    )
+    location = tmp_path / "join.db" if request.param == "sqlite" else request.getfixturevalue("empty_redis").url
     store, names = open_store(location, create=True), itertools.count()
     yield lambda limits: StoredJoin(store, str(next(names)), limits)
     store.disconnect()
@@ -195,9 +193,7 @@ def test_which_ids_are_the_same():
     assert len(set(id_keys(different).tolist())) == len(different)
 
 
-@pytest.mark.parametrize(
-    "bad", [None, math.nan, 1.5, 2.0**53, True, "", "x" * 4097, (1, 2), 2**5000], ids=type
-)
+@pytest.mark.parametrize("bad", [None, math.nan, 1.5, 2.0**53, True, "", "x" * 4097, (1, 2), 2**5000], ids=type)
 def test_a_bad_id_is_named(bad):
     with pytest.raises(sm.InputError, match="an id is") as caught:
         id_keys(["fine", bad])

@@ -8,11 +8,16 @@ from streammetrics._serving.stores.interface import Store
 _REDIS_SCHEMES = ("redis", "rediss", "unix")
 
 
+def is_url(location: str) -> bool:
+    """Mistyped Redis URLs count too, so that their passwords are never shown as part of a path."""
+    return "://" in location or location.lower().startswith(("redis:", "rediss:", "redis//"))
+
+
 def open_store(location: str | os.PathLike[str], *, create: bool) -> Store:
     """The store at a path or Redis URL. It connects on first use."""
     if not isinstance(location, str | os.PathLike):
         raise InputError(f"store must be a file path or a redis:// URL, not {type(location).__name__}")
-    if isinstance(location, str) and "://" in location:
+    if isinstance(location, str) and is_url(location):
         if location.partition("://")[0] not in _REDIS_SCHEMES:
             # The rest of the URL is left out: it may hold a password.
             raise InputError("store must be a plain file path, or a redis://, rediss:// or unix:// URL")

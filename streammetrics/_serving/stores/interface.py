@@ -17,6 +17,9 @@ RECEIPT_HORIZON = 7 * 24 * 3600.0
 # After a long pause, overdue entries leave this many at a time, so that no commit takes long.
 MOST_SWEPT = 100_000
 
+# How long to wait for a busy store, in seconds.
+PATIENCE = 5.0
+
 _T = TypeVar("_T")
 _jitter = random.SystemRandom()  # differs between forked workers, and leaves the user's seed alone
 
@@ -56,6 +59,7 @@ class Store(Protocol):
     """One connection, for one thread at a time. Failures are StoreErrors or FormatErrors."""
 
     address: str  # safe to log
+    most_records: int  # of the join's, in one commit, so that other writers never wait long
 
     def names(self) -> list[str]:
         """The names in the store, sorted."""
@@ -78,7 +82,7 @@ def check_version(version: int | str, address: str) -> None:
         )
 
 
-def patiently(attempt: Callable[[], _T], seconds: float = 5.0) -> _T:
+def patiently(attempt: Callable[[], _T], seconds: float = PATIENCE) -> _T:
     """Repeat `attempt` while the store is busy. The waiting is done here, with no lock held."""
     deadline = time.monotonic() + seconds
     while True:

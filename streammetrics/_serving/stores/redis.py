@@ -3,8 +3,8 @@
 Layout 1. `streammetrics:names` is the set of names, and each name has these keys, under
 `streammetrics:{NAME}:`
 
-    metric       a hash: layout version, accumulator, the join's tally, and the last serial number
-    receipts     a hash: the number and time of each writer's last commit
+    metric       a hash: layout version, accumulator, the join's tally and last serial number, and
+                 for each writer a receipt: the number and time of its last commit
     entries      a hash: each known id's serial, side, time and payload
     waiting      a sorted set: serial and id, by time
     matched      the same, for ids that have matched
@@ -36,6 +36,7 @@ from streammetrics._serving.stores.interface import (
 )
 
 _NAMES = "streammetrics:names"
+_RECEIPT_FIELD = b"receipt:"
 _TIMEOUT = 5.0
 _TURN_MS = 2000  # all that a writer killed during its turn delays the others
 
@@ -50,6 +51,8 @@ def _key(name: str, part: str) -> str:
 
 
 class RedisStore:
+    most_records = 10_000
+
     def __init__(self, url: str) -> None:
         self._redis = require("redis", "redis")
         try:
@@ -57,9 +60,7 @@ class RedisStore:
             # An unescaped password would be taken for a host or a path, and so reach the logs.
             if url.count("@") != parts.netloc.count("@"):
                 raise ValueError
-            self._client = self._redis.Redis.from_url(
-                url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT
-            )
+            self._client = self._redis.Redis.from_url(url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT)
             pool = self._client.connection_pool
             pool.connection_class(**pool.connection_kwargs)  # rejects unknown options, and does no I/O
         except (ValueError, TypeError, self._redis.RedisError):
@@ -74,31 +75,27 @@ class RedisStore:
             return sorted(name.decode() for name in self._client.smembers(_NAMES))
 
     def read(self, name: str, writer: str, now: float) -> Snapshot:
+        # No MULTI, which a full server refuses. What must agree is in the one hash.
         with self._errors():
-            ttl = self._tally(*self._client.hmget(_key(name, "metric"), "layout", "tally")).ttl
-            pipe = self._client.pipeline()
-            pipe.hmget(_key(name, "metric"), "layout", "tally", "state")
-            pipe.zcount(_key(name, "waiting"), "-inf", now - ttl)
-            pipe.hget(_key(name, "receipts"), writer)
-            (layout, tally, state), overdue, receipt = pipe.execute()
-            number = _RECEIPT.unpack(receipt)[0] if receipt else 0
-            return Snapshot(state, self._tally(layout, tally), overdue, number)
+            fields = "layout", "tally", "state", _RECEIPT_FIELD + writer.encode()
+            layout, counts, state, receipt = self._client.hmget(_key(name, "metric"), fields)
+            tally = self._tally(layout, counts)
+            overdue = tally.pending and self._client.zcount(_key(name, "waiting"), "-inf", now - tally.ttl)
+            return Snapshot(state, tally, min(overdue, tally.pending), _RECEIPT.unpack(receipt)[0] if receipt else 0)
 
     @contextlib.contextmanager
     def write(self, name: str, writer: str, now: float) -> Iterator["_Transaction"]:
         with self._errors(), self._client.pipeline() as pipe:
             if not self._client.set(_key(name, "turn"), writer, nx=True, px=_TURN_MS):
                 raise BusyError(f"the store {self.address} is locked")
-            pipe.watch(_key(name, "metric"))
-            layout, tally, state, serial = pipe.hmget(
-                _key(name, "metric"), "layout", "tally", "state", "serial"
-            )
-            transaction = _Transaction(
-                pipe, name, writer, now, state, self._tally(layout, tally), int(serial or 0)
-            )
-            yield transaction
-            if pipe.watching:  # it was left uncommitted
-                pipe.delete(_key(name, "turn"))
+            try:
+                pipe.watch(_key(name, "metric"))
+                fields = pipe.hgetall(_key(name, "metric"))
+                tally = self._tally(fields.get(b"layout"), fields.get(b"tally"))
+                yield _Transaction(pipe, name, writer, now, fields, tally)
+            finally:
+                if pipe.watching:  # there was no commit, and the connection still works
+                    self._client.delete(_key(name, "turn"))
 
     def disconnect(self) -> None:
         self._client.connection_pool.disconnect()
@@ -123,14 +120,12 @@ class RedisStore:
 class _Transaction:
     """Reads go to the server at once, and writes are held back for the commit."""
 
-    def __init__(
-        self, pipe: Any, name: str, writer: str, now: float, state: bytes | None, tally: Tally, serial: int
-    ) -> None:
-        self._pipe, self._name, self._writer, self._now, self._serial = pipe, name, writer, now, serial
-        self.state, self.tally = state, tally
-        receipts = pipe.hgetall(_key(name, "receipts"))
-        self._receipts = {writer.decode(): _RECEIPT.unpack(packed) for writer, packed in receipts.items()}
-        self.receipt: int = self._receipts.get(writer, (0,))[0]
+    def __init__(self, pipe: Any, name: str, writer: str, now: float, fields: dict[bytes, bytes], tally: Tally) -> None:
+        self._pipe, self._name, self._now, self._mine = pipe, name, now, _RECEIPT_FIELD + writer.encode()
+        self.state, self.tally = fields.get(b"state"), tally
+        (self._serial,) = _ID.unpack(fields.get(b"serial", bytes(_ID.size)))
+        self._receipts = {f: _RECEIPT.unpack(packed) for f, packed in fields.items() if f.startswith(_RECEIPT_FIELD)}
+        self.receipt: int = self._receipts.get(self._mine, (0,))[0]
         self._fields: list[bytes] = []
         self._found: list[bytes | None] = []
         self._entries: dict[bytes, bytes] = {}
@@ -182,7 +177,7 @@ class _Transaction:
         pipe, name = self._pipe, self._name
         pipe.multi()
         pipe.sadd(_NAMES, name)
-        fields = {"layout": LAYOUT_VERSION, "tally": self.tally.to_json(), "serial": self._serial}
+        fields = {"layout": LAYOUT_VERSION, "tally": self.tally.to_json(), "serial": _ID.pack(self._serial)}
         pipe.hset(_key(name, "metric"), mapping=fields if state is None else {**fields, "state": state})
         if self._entries:
             pipe.hset(_key(name, "entries"), mapping=self._entries)
@@ -193,9 +188,9 @@ class _Transaction:
                 pipe.zadd(self._queue(matched), self._added[matched])
             if self._removed[matched]:
                 pipe.zrem(self._queue(matched), *self._removed[matched])
-        stale = [writer for writer, (_, at) in self._receipts.items() if at < self._now - RECEIPT_HORIZON]
-        pipe.hdel(_key(name, "receipts"), self._writer, *stale)
+        stale = [field for field, (_, at) in self._receipts.items() if at < self._now - RECEIPT_HORIZON]
+        pipe.hdel(_key(name, "metric"), self._mine, *stale)
         if receipt:
-            pipe.hset(_key(name, "receipts"), self._writer, _RECEIPT.pack(receipt, self._now))
+            pipe.hset(_key(name, "metric"), self._mine, _RECEIPT.pack(receipt, self._now))
         pipe.delete(_key(name, "turn"))
         pipe.execute()

@@ -31,12 +31,14 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {LAYOUT_VERSION}",
     "CREATE TABLE metrics (number INTEGER PRIMARY KEY, name TEXT UNIQUE NOT NULL, tally TEXT, state BLOB)",
-    "CREATE TABLE receipts (writer TEXT PRIMARY KEY, receipt INTEGER NOT NULL, at REAL NOT NULL) WITHOUT ROWID",
+    "CREATE TABLE receipts (writer TEXT PRIMARY KEY, receipt INTEGER, at REAL) WITHOUT ROWID",
 )
 _DAMAGED = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR)
 
 
 class SqliteStore:
+    most_records = 100_000
+
     def __init__(self, path: str | os.PathLike[str], *, create: bool) -> None:
         if os.fspath(path) in ("", ":memory:"):
             raise InputError("store must be a file, so that other processes can open it")
@@ -129,9 +131,13 @@ class SqliteStore:
 
 
 class _Transaction(SqliteTable):
+    state: bytes | None
+
     def __init__(self, db: sqlite3.Connection, name: str, writer: str, now: float) -> None:
         self._writer, self._now = writer, now
         row = db.execute("SELECT number, tally, state FROM metrics WHERE name = ?", (name,)).fetchone()
+        tally: str | None
+        self._number: int | None
         self._number, tally, self.state = row or (None, None, None)
         self.tally = Tally() if tally is None else Tally.from_json(tally)
         row = db.execute("SELECT receipt FROM receipts WHERE writer = ?", (writer,)).fetchone()
@@ -144,9 +150,7 @@ class _Transaction(SqliteTable):
             "UPDATE metrics SET tally = ?, state = coalesce(?, state) WHERE number = ?",
             (self.tally.to_json(), state, self._number),
         )
-        db.execute(
-            "DELETE FROM receipts WHERE writer = ? OR at < ?", (self._writer, self._now - RECEIPT_HORIZON)
-        )
+        db.execute("DELETE FROM receipts WHERE writer = ? OR at < ?", (self._writer, self._now - RECEIPT_HORIZON))
         if receipt:
             db.execute("INSERT INTO receipts VALUES (?, ?, ?)", (self._writer, receipt, self._now))
         db.commit()

@@ -1,0 +1,68 @@
+"""Predictions and labels on their way to the store."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from typing import Any
+
+import numpy as np
+
+from streammetrics._serving.join import Records, objects
+
+# One record, as the fields of `Records`.
+_Single = tuple[int, int, float, bytes]
+
+_MOST_BYTES = 32 << 20  # of payloads, in one commit
+
+
+class Backlog:
+    """Any thread may add, without a lock. One thread at a time may take."""
+
+    def __init__(self, most_records: int, payload_size: int) -> None:
+        self._most = max(1, min(most_records, _MOST_BYTES // payload_size))
+        self._items: collections.deque[_Single | Records] = collections.deque()
+        self.add_one = self._items.append
+        self.taken = 0
+
+    @property
+    def added(self) -> int:
+        """Compare with `taken` later, to see whether everything added by now has left."""
+        return self.taken + len(self._items)
+
+    def add(self, records: Records) -> None:
+        starts = range(0, len(records.keys), self._most)
+        self._items.extend([Records(*(column[i : i + self._most] for column in records)) for i in starts])
+
+    def take(self) -> Records | None:
+        """The oldest records, as many as suit one commit."""
+        items, room = [], self._most
+        while self._items and (room := room - _size(self._items[0])) >= 0:
+            items.append(self._items.popleft())
+        self.taken += len(items)
+        batches: list[Records] = []
+        for kind, group in itertools.groupby(items, type):
+            run: list[Any] = list(group)
+            batches += run if kind is Records else [_columns(run)]
+        return Records(*map(np.concatenate, zip(*batches, strict=True))) if batches else None
+
+    def trim(self, limit: int) -> int:
+        """Drop the oldest records until at most `limit` are left. Returns how many went."""
+        excess = sum(map(_size, self._items.copy())) - limit
+        dropped = 0
+        while dropped < excess:
+            dropped += _size(self._items.popleft())
+            self.taken += 1
+        return dropped
+
+    def clear(self) -> None:
+        self._items.clear()
+
+
+def _size(item: _Single | Records) -> int:
+    return len(item.keys) if isinstance(item, Records) else 1
+
+
+def _columns(singles: list[_Single]) -> Records:
+    keys, sides, nows, payloads = ([single[part] for single in singles] for part in range(4))
+    return Records(np.array(keys, np.int64), np.array(sides, np.int8), np.array(nows), objects(payloads))

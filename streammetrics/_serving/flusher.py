@@ -1,0 +1,114 @@
+"""When a writer flushes by itself: on a timer and at exit. And what happens to it at a fork."""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures.thread  # noqa: F401  (see the order of fork hooks, below)
+import contextlib
+import multiprocessing.util
+import os
+import threading
+import weakref
+
+from streammetrics._serving.log import Notice, logger
+from streammetrics._serving.stores.interface import PATIENCE, StoreError
+from streammetrics._serving.writer import Writer
+
+
+class Flusher:
+    def __init__(self, writer: Writer, interval: float) -> None:
+        self.writer = writer
+        self.running = False
+        self._interval = min(interval, threading.TIMEOUT_MAX)
+        self._failure = Notice()
+        with _registry_lock:
+            _registry.add(self)
+
+    def start(self) -> None:
+        self.running, self._stop = True, threading.Event()
+        # The thread also keeps the writer alive, so that dropping a Shared loses nothing.
+        self._thread = threading.Thread(target=self._run, name="streammetrics-flush", daemon=True)
+        self._thread.start()
+
+    def try_flush(self, patience: float, *, even_if_empty: bool = False) -> bool:
+        """Flush, and log a failure in place of raising it."""
+        try:
+            self.writer.flush(patience, even_if_empty=even_if_empty)
+        except Exception as error:
+            self.report(error)
+            return False
+        self._failure.end("flushing %r works again", self.writer.name)
+        return True
+
+    def report(self, error: Exception) -> None:
+        self._failure.warn("could not flush %r, and will try again: %s", self.writer.name, error)
+
+    def finish(self) -> None:
+        """Flush and stop. If the flush raises, the timer goes on."""
+        self.writer.flush()
+        self.running = False
+        self._stop.set()
+        self._thread.join()
+        # All the rows are in. A receipt that is left behind expires by itself.
+        with contextlib.suppress(StoreError):
+            self.writer.sign_off()
+        self.writer.disconnect()
+
+    def _run(self) -> None:
+        while not self._stop.wait(self._interval):
+            self.try_flush(PATIENCE)
+
+
+_registry: weakref.WeakSet[Flusher] = weakref.WeakSet()
+_registry_lock = threading.Lock()
+_paused: list[Flusher] = []
+
+
+def _finish_all() -> None:
+    with _registry_lock:
+        running = [flusher for flusher in _registry if flusher.running]
+    for flusher in running:
+        try:
+            flusher.finish()
+        except Exception as error:
+            flusher.running = False
+            logger.error("the last flush of %r failed, so its rows are lost: %s", flusher.writer.name, error)
+
+
+def _before_fork() -> None:
+    # SQLite's file locks go wrong in a child that inherits an open connection, even an unused one.
+    _registry_lock.acquire()
+    for flusher in list(_registry):
+        flusher.writer.lock.acquire()
+        _paused.append(flusher)
+        flusher.writer.store.disconnect()
+
+
+def _resume() -> list[Flusher]:
+    flushers = _paused.copy()
+    _paused.clear()
+    for flusher in flushers:
+        flusher.writer.lock.release()
+    _registry_lock.release()
+    return flushers
+
+
+def _after_fork_in_child() -> None:
+    for flusher in _resume():
+        flusher.writer.start_afresh()
+        if flusher.running:
+            flusher.start()
+
+
+def _finish_when_process_ends(_: object = None) -> None:
+    """multiprocessing's children skip atexit, and begin by forgetting their parent's finalizers."""
+    multiprocessing.util.Finalize(None, _finish_all, exitpriority=0)
+
+
+atexit.register(_finish_all)
+_finish_when_process_ends()
+multiprocessing.util.register_after_fork(_finish_all, _finish_when_process_ends)
+if hasattr(os, "register_at_fork"):
+    # The hook registered last runs first. This one waits for any flush to end, so it must come after
+    # those that take locks which a flush needs: the accumulators', logging's and the thread pool's.
+    os.register_at_fork(before=_before_fork, after_in_parent=_resume, after_in_child=_after_fork_in_child)

@@ -1,0 +1,220 @@
+"""`Shared`: one accumulator for many processes."""
+
+from __future__ import annotations
+
+import os
+import time as _time
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+
+from streammetrics._errors import InputError, StreamMetricsError, brief
+from streammetrics._inputs.times import duration
+from streammetrics._serving.flusher import Flusher
+from streammetrics._serving.ids import id_key, id_keys, is_one_id
+from streammetrics._serving.join import LABEL, PREDICTION, JoinStatus, Limits, Records
+from streammetrics._serving.stores import open_store
+from streammetrics._serving.stores.interface import StoreError
+from streammetrics._serving.writer import Writer, is_empty
+from streammetrics._settings.checks import whole
+from streammetrics._settings.windows import timed
+from streammetrics._tasks.accumulator import Accumulator
+
+if TYPE_CHECKING:
+    from streammetrics._inputs.keys import Key
+    from streammetrics._results.result import Result
+
+_LONGEST_NAME = 200
+_FEWEST_MATCHED = 1_000_000  # ids remembered, however small max_pending is
+_READ_PATIENCE = 2.0  # seconds that a read waits to flush, before it answers without
+
+
+class Shared:
+    """Metrics pooled over every process that uses the same store and name, and kept across restarts.
+
+    Updates go to a local accumulator, and a background thread merges what is new into the store.
+    It can be made before a fork, and any thread may use it.
+
+    Args:
+        template: An empty accumulator with the settings to use. It is left as it is.
+        store: The path of a SQLite file, for one host, or a `redis://` URL, for several.
+        name: What these metrics are called in the store, which can hold many.
+        flush_interval: How often to flush. A process that is killed loses at most this much.
+        join_ttl: How long a prediction or label waits for its other half, and an id is remembered.
+        max_pending: How many predictions and labels may wait. Past this the oldest expire.
+
+    Raises:
+        InputError: The template has rows, or has a window that counts rows.
+        MergeError: The store has this name with other settings.
+        FormatError: The store is another program's file, or is from a newer release.
+    """
+
+    __module__ = "streammetrics"
+
+    def __init__(
+        self,
+        template: Accumulator,
+        store: str | os.PathLike[str],
+        name: str = "model",
+        *,
+        flush_interval: str | timedelta = "1s",
+        join_ttl: str | timedelta = "7d",
+        max_pending: int = 1_000_000,
+    ) -> None:
+        _check_template(template)
+        if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and name.isprintable()):
+            raise InputError(f"name must be 1 to {_LONGEST_NAME} printable characters, not {brief(name)}")
+        interval = _seconds(flush_interval, "flush_interval")
+        max_pending = whole(max_pending, "max_pending", 1, 10**9)
+        limits = Limits(_seconds(join_ttl, "join_ttl"), max_pending, max(10 * max_pending, _FEWEST_MATCHED))
+        self._writer = writer = Writer(template, open_store(store, create=True), name, limits)
+        self._flusher = Flusher(writer, interval)
+        self._closed = False
+        try:
+            writer.register()
+        except StoreError as error:  # a server must be able to start while its store is down
+            self._flusher.report(error)
+        except BaseException:
+            writer.disconnect()
+            raise
+        self._flusher.start()
+        # These hide the methods below until `close`, because a wrapper would double the cost of a row.
+        vars(self).update(update=writer.local.update, update_one=writer.local.update_one)
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        """Add a batch, with the arguments of the template's `update`. It never waits for the store."""
+        self._open().local.update(*args, **kwargs)
+
+    def update_one(self, *args: Any, **kwargs: Any) -> None:
+        """Add a row, with the arguments of the template's `update_one`. It never waits for the store."""
+        self._open().local.update_one(*args, **kwargs)
+
+    def record_prediction(self, id: Any, y_pred: Any, *, group: Any = None, time: Any = None) -> None:
+        """Record a prediction, to be counted when any process records a label with the same id.
+
+        `id` is a string, integer or UUID, or a column of them with a row of `y_pred` for each. The
+        pair counts in `group` and at `time`, which defaults to now. The values are checked at once, and
+        the store is left to the background thread.
+        """
+        writer, now = self._open(), _time.time()
+        if is_one_id(id):
+            key, payload = id_key(id), writer.payloads.prediction(y_pred, group, time, now)
+            writer.backlog.add_one((key, PREDICTION, now, payload))
+        else:
+            keys = id_keys(id)
+            self._record(keys, PREDICTION, now, writer.payloads.predictions(len(keys), y_pred, group, time, now))
+
+    def record_label(self, id: Any, y_true: Any) -> None:
+        """Record the truth for one id or a column of them, before or after the prediction."""
+        writer, now = self._open(), _time.time()
+        if is_one_id(id):
+            writer.backlog.add_one((id_key(id), LABEL, now, writer.payloads.label(y_true)))
+        else:
+            keys = id_keys(id)
+            self._record(keys, LABEL, now, writer.payloads.labels(len(keys), y_true))
+
+    def compute(self, *, now: Any = None) -> Result:
+        """The metrics of every process's flushed rows and this process's unflushed ones."""
+        return self.snapshot().compute(now=now)
+
+    def compute_groups(self, *, now: Any = None) -> Mapping[Key, Result]:
+        """`compute` for each group."""
+        return self.snapshot().compute_groups(now=now)
+
+    def history(self) -> Sequence[tuple[datetime, Result]]:
+        """`compute` for each pane of a time window, oldest first."""
+        return self.snapshot().history()
+
+    def snapshot(self) -> Accumulator:
+        """The pooled state as a new, plain accumulator: to save, or to read several ways at one moment."""
+        return self._read()[0]
+
+    def join_status(self) -> JoinStatus:
+        """The `matched`, `pending`, `expired` and `duplicate` counts of late labels, over every process."""
+        return self._read()[1]
+
+    def warm_up(self) -> None:
+        """Compile the kernels now, so that no request or flush pays for it."""
+        self._writer.local.warm_up()
+        self._writer.payloads.warm_up()
+
+    def flush(self) -> None:
+        """Put everything recorded so far in the store.
+
+        If the store is locked, full or out of reach, this raises an error that is both a
+        `StreamMetricsError` and an `OSError`. The rows are kept, and a later flush counts them once.
+        """
+        self._writer.flush()
+
+    def close(self) -> None:
+        """Flush, and accept no more rows. Reads still work. It is called at a normal exit.
+
+        If the flush fails this raises, and the background thread goes on trying.
+        """
+        self._closed = True
+        for method in ("update", "update_one"):
+            vars(self).pop(method, None)
+        self._flusher.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Shared({self._writer.local._blank()!r}, {self._writer.store.address!r}, name={self._writer.name!r})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Shared cannot be pickled or copied: make one in each process, on the same store")
+
+    def _open(self) -> Writer:
+        if self._closed:
+            raise InputError(f"the Shared {self._writer.name!r} is closed")
+        return self._writer
+
+    def _record(self, keys: np.ndarray, side: int, now: float, payloads: np.ndarray) -> None:
+        self._writer.backlog.add(Records(keys, np.full(len(keys), side, np.int8), np.full(len(keys), now), payloads))
+
+    def _read(self, *, unflushed: bool = True) -> tuple[Accumulator, JoinStatus]:
+        if unflushed and self._writer.has_records:  # only the store can say which of them pair up
+            self._flusher.try_flush(_READ_PATIENCE)
+        try:
+            return self._writer.read(unflushed=unflushed)
+        finally:
+            if not self._flusher.running:
+                self._writer.disconnect()
+
+    def _scrape(self) -> tuple[Accumulator, JoinStatus, bool] | None:
+        """The store's state and whether it takes writes, or None if it cannot be read.
+
+        Scrapes reach any worker, and a counter that held one worker's unflushed rows would fall at the
+        next. So this flushes, and then reports only what the store holds.
+        """
+        flushed = self._flusher.try_flush(_READ_PATIENCE, even_if_empty=True)
+        try:
+            return *self._read(unflushed=False), flushed
+        except StreamMetricsError:
+            return None
+
+
+def _check_template(template: Accumulator) -> None:
+    if not isinstance(template, Accumulator):
+        raise InputError(f"template must be an accumulator, such as sm.Binary(), not {brief(template)}")
+    window = template._settings.window
+    if window is not None and timed(window) is None:
+        raise InputError(
+            f"{window!r} counts rows, and rows have no order across processes. "
+            'Use a window of time, such as sm.TimeWindow("15m") or sm.Decay("10m")'
+        )
+    if not is_empty(template):
+        raise InputError("template must be empty: its rows would be counted again by every process and restart")
+
+
+def _seconds(value: Any, name: str) -> float:
+    seconds = duration(value, name).total_seconds()
+    if seconds < 0.001:
+        raise InputError(f"{name} must be at least 1ms")
+    return seconds

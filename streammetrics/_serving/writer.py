@@ -1,0 +1,232 @@
+"""One process's unflushed state, and getting it into the store exactly once.
+
+What is new is packed into a numbered parcel, and the parcel does not change until a commit is known to
+have worked. The commit stores that number as this writer's receipt, so a retry after a lost reply sees
+that there is nothing left to do.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from typing import NamedTuple
+
+from streammetrics._errors import InputError, MergeError, StreamMetricsError
+from streammetrics._serving.backlog import Backlog
+from streammetrics._serving.join import JoinStatus, Limits, Records, join, sweep
+from streammetrics._serving.log import Notice
+from streammetrics._serving.payloads import Payloads, Rows
+from streammetrics._serving.stores.interface import PATIENCE, Store, patiently
+from streammetrics._tasks.accumulator import Accumulator
+from streammetrics._tasks.loading import from_bytes
+from streammetrics._windows.table import Table
+
+#: The group that holds the rows of groups past `max_groups`. It is part of the stored layouts.
+OTHER_GROUPS = "__other__"
+
+_SHORTEST_BACKLOG = 100_000
+
+
+class _Parcel(NamedTuple):
+    number: int  # 0 if it is empty, and so harmless to repeat
+    rows: Accumulator | None
+    records: Records | None
+    dropped: int
+
+
+class Writer:
+    def __init__(self, template: Accumulator, store: Store, name: str, limits: Limits) -> None:
+        self.local = template._blank()
+        self.payloads = Payloads(template)
+        self.backlog = Backlog(store.most_records, self.payloads.size)
+        self.store, self.name, self._limits = store, name, limits
+        #: Guards everything but `local` and adding to `backlog`, so no update ever waits for it.
+        self.lock = threading.Lock()
+        self._overflow = Notice()
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Become a new writer with nothing to flush, as a forked child must."""
+        self.local._detach()
+        self.backlog.clear()
+        self._id = os.urandom(12).hex()
+        self._numbered = self._dropped = 0
+        self._rows: Accumulator | None = None
+        self._parcel: _Parcel | None = None
+        self._commit_due = self._has_receipt = False
+        self._refusal: MergeError | None = None
+
+    def register(self) -> None:
+        """Check the settings against the store's, or store them if the name is new."""
+        state = patiently(self._stored_state)
+        if state is None:
+            self.flush(even_if_empty=True)
+            state = patiently(self._stored_state)  # another writer may have been first
+        self._load(state)
+
+    def flush(self, patience: float = PATIENCE, *, even_if_empty: bool = False) -> None:
+        """Commit everything that was added before this call, or raise and keep it."""
+        with self.lock:
+            self._collect()
+            self._commit_due |= even_if_empty
+            goal = self.backlog.added
+        try:
+            while not patiently(lambda: self._send(goal), patience):
+                time.sleep(0.01)  # so that other writers and readers get a turn
+        except StreamMetricsError:
+            with self.lock:
+                self._dropped += self.backlog.trim(max(self._limits.max_pending, _SHORTEST_BACKLOG))
+            raise
+        refusal, self._refusal = self._refusal, None
+        if refusal is not None:
+            raise refusal
+
+    def sign_off(self) -> None:
+        """After the last flush, take this writer's receipt out of the store."""
+        if self._has_receipt:
+            self.flush(even_if_empty=True)
+
+    def read(self, *, unflushed: bool) -> tuple[Accumulator, JoinStatus]:
+        """The pooled state, with or without what the store has not been told yet."""
+
+        def attempt() -> tuple[Accumulator, JoinStatus]:
+            with self.lock:
+                snapshot = self.store.read(self.name, self._id, time.time())
+                pooled = self._load(snapshot.state)
+                if not unflushed:
+                    return pooled, snapshot.tally.status()
+                self._collect()
+                unsent = self._parcel is not None and self._parcel.number > snapshot.receipt
+                for rows in (self._parcel.rows if self._parcel and unsent else None, self._rows):
+                    if rows is not None:
+                        pooled._absorb(rows, overflow=OTHER_GROUPS)
+                return pooled, snapshot.tally.status(snapshot.overdue)
+
+        return patiently(attempt)
+
+    @property
+    def has_records(self) -> bool:
+        parcel = self._parcel
+        return self.backlog.added > self.backlog.taken or (parcel is not None and parcel.records is not None)
+
+    def disconnect(self) -> None:
+        with self.lock:
+            self.store.disconnect()
+
+    def _stored_state(self) -> bytes | None:
+        with self.lock:
+            return self.store.read(self.name, self._id, time.time()).state
+
+    def _load(self, state: bytes | None) -> Accumulator:
+        if state is None:
+            return self.local._blank()
+        pooled = from_bytes(state)
+        try:
+            pooled._settings.check_same(self.local._settings)
+        except MergeError as error:
+            raise MergeError(
+                f"{self.name!r} in the store {self.store.address} has other settings than this template: "
+                f"{error}. Use the stored settings, or a new name"
+            ) from None
+        return pooled
+
+    def _collect(self) -> None:
+        new = self.local._detach()
+        if is_empty(new):
+            return
+        if self._rows is None:
+            self._rows = new
+        else:
+            self._merge(self._rows, new)
+
+    def _send(self, goal: int) -> bool:
+        """Commit one parcel, if there is need. Returns whether the flush is complete."""
+
+        def complete() -> bool:
+            idle = self._rows is None and not self._dropped and not self._commit_due
+            return idle and self._parcel is None and self.backlog.taken >= goal
+
+        with self.lock:
+            if not complete():
+                self._parcel = self._parcel or self._pack()
+                self._commit(self._parcel)
+                self._parcel = None
+            return complete()
+
+    def _pack(self) -> _Parcel:
+        contents = self._rows, self.backlog.take(), self._dropped
+        self._rows, self._dropped, self._commit_due = None, 0, False
+        if contents[0] is None and contents[1] is None and not contents[2]:
+            return _Parcel(0, *contents)
+        self._numbered += 1
+        return _Parcel(self._numbered, *contents)
+
+    def _commit(self, parcel: _Parcel) -> None:
+        now = time.time()
+        with self.store.write(self.name, self._id, now) as transaction:
+            if 0 < parcel.number <= transaction.receipt:
+                return
+            self._has_receipt |= parcel.number > 0
+            changed = transaction.state is None
+            pooled = self._load(transaction.state) if changed or parcel.number else self.local
+            if parcel.rows is not None:
+                self._merge(pooled, parcel.rows)
+                changed = True
+            if parcel.records is not None:
+                pairs = join(transaction, transaction.tally, parcel.records, self._limits)
+                if pairs.labels:
+                    self._count(pooled, self.payloads.decode(pairs, now))
+                    changed = True
+            transaction.tally.expired += parcel.dropped
+            if not parcel.number and transaction.tally.clock > 0:
+                sweep(transaction, transaction.tally, self._limits, now)
+            transaction.commit(pooled.to_bytes() if changed else None, parcel.number)
+        self._has_receipt = parcel.number > 0
+
+    def _merge(self, pooled: Accumulator, rows: Accumulator) -> None:
+        try:
+            if pooled._absorb(rows, overflow=OTHER_GROUPS):
+                self._log_overflow()
+        except (MergeError, InputError) as error:
+            self._refuse(rows.compute().count, error)
+
+    def _count(self, pooled: Accumulator, rows: Rows) -> None:
+        """Add joined pairs, in their own groups as far as there is room."""
+        try:
+            rows.update(pooled)
+            return
+        except InputError:
+            pass
+        own = dict.fromkeys(key for key in pooled.compute_groups() if key != OTHER_GROUPS)
+        fitting = set([*(own | dict.fromkeys(rows.groups))][: pooled._settings.max_groups])
+        inside, outside = rows.split(fitting, OTHER_GROUPS)
+        if outside.groups:
+            self._log_overflow()
+        scratch = pooled.copy()
+        for part in (inside, outside):
+            scratch._detach()  # leaves the event clock, by which rows are late
+            try:
+                part.update(scratch)
+            except InputError as error:
+                self._refuse(len(part.groups), error)
+            else:
+                self._merge(pooled, scratch)
+
+    def _log_overflow(self) -> None:
+        limit = self.local._settings.max_groups
+        self._overflow.warn(
+            "%r has more than max_groups=%d groups: the rest are pooled as %r", self.name, limit, OTHER_GROUPS
+        )
+
+    def _refuse(self, count: int, error: Exception) -> None:
+        """Rows that can never be merged, such as too many learned labels, must not block later ones."""
+        self._refusal = MergeError(f"{count:,} rows did not fit in {self.name!r} and were dropped: {error}")
+
+
+def is_empty(accumulator: Accumulator) -> bool:
+    """Of an accumulator that can be merged. Its result would miss rows whose time is still to come."""
+    with accumulator._lock:
+        state = accumulator._settled()
+        assert isinstance(state, Table)
+        return not (len(state._held().slots) or state.skipped or state.late)

@@ -1,0 +1,5 @@
+"""Metrics for Prometheus to scrape. It needs the `prometheus` extra."""
+
+from streammetrics._serving.collector import Collector
+
+__all__ = ["Collector"]

@@ -1,0 +1,243 @@
+"""`record_prediction` and `record_label`, from the caller's side."""
+
+import math
+import time
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn import metrics as reference
+
+import streammetrics as sm
+from streammetrics._serving.reading import StoreReader
+from tests.serving.servers import eventually
+
+ROWS = 120
+random = np.random.default_rng(0)
+BITS, CLASSES = random.integers(2, size=(2, ROWS)), random.integers(3, size=(2, ROWS))
+SCORES, PROBABILITIES = random.random(ROWS), random.dirichlet([1, 1, 1], ROWS)
+WIDE_BITS, VALUES = random.integers(2, size=(2, ROWS, 3)), random.normal(size=(2, ROWS, 2))
+WORDS = np.array(["ham", "spam", 'eggs\n"\\'], object)
+
+# The template, truth, prediction, a metric, and its reference.
+CASES = {
+    "binary labels": (sm.Binary, BITS[0] == 1, BITS[1], "f1", reference.f1_score),
+    "binary words": (
+        lambda: sm.Binary(labels=("ham", "spam")),
+        *WORDS[BITS],
+        "f1",
+        lambda y, p: reference.f1_score(y, p, pos_label="spam"),
+    ),
+    "binary scores": (lambda: sm.Binary("logits"), BITS[0], SCORES - 0.5, "roc_auc", reference.roc_auc_score),
+    "predict_proba": (
+        lambda: sm.Binary("probabilities"),
+        BITS[0],
+        np.column_stack([1 - SCORES, SCORES]),
+        "log_loss",
+        reference.log_loss,
+    ),
+    "learned labels": (sm.Multiclass, *WORDS[CLASSES], "mcc", reference.matthews_corrcoef),
+    "numbered labels": (lambda: sm.Multiclass(3), *CLASSES, "mcc", reference.matthews_corrcoef),
+    "multiclass scores": (
+        lambda: sm.Multiclass(3, input="probabilities"),
+        CLASSES[0],
+        PROBABILITIES,
+        "log_loss",
+        reference.log_loss,
+    ),
+    "multilabel": (lambda: sm.Multilabel(3), *WIDE_BITS, "hamming_loss", reference.hamming_loss),
+    "multilabel scores": (
+        lambda: sm.Multilabel(3, input="probabilities"),
+        WIDE_BITS[0],
+        PROBABILITIES,
+        "hamming_loss",
+        lambda y, p: reference.hamming_loss(y, p >= 0.5),
+    ),
+    "regression": (sm.Regression, *VALUES[:, :, 0], "r2", reference.r2_score),
+    "two outputs": (lambda: sm.Regression(n_outputs=2), *VALUES, "r2", reference.r2_score),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_task_joins_singly_and_in_batches_in_either_order(store, share, case):
+    template, truth, prediction, key, expected = CASES[case]
+    server, labeller = share(template(), store), share(template(), store)
+    ids, groups = np.array([f"id-{row}" for row in range(ROWS)]), [("eu", row % 2) for row in range(ROWS)]
+    labeller.record_label(ids[:30], truth[:30])
+    labeller.flush()
+    for row in range(0, ROWS, 2):
+        server.record_prediction(ids[row], prediction[row], group=groups[row])
+    server.record_prediction(ids[1::2].tolist(), prediction[1::2].tolist(), group=groups[1::2])
+    server.flush()
+    for row in range(30, 70):
+        labeller.record_label(str(ids[row]), truth.tolist()[row])
+    labeller.record_label(pd.Series(ids[:59:-1]), truth[:59:-1])
+    assert labeller.join_status() == {"matched": ROWS, "pending": 0, "expired": 0, "duplicate": 10}
+    assert server.compute()[key] == pytest.approx(expected(truth, prediction))
+    assert server.compute_groups()["eu", 1][key] == pytest.approx(expected(truth[1::2], prediction[1::2]))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "metrics.db"
+
+
+def test_a_pair_counts_at_the_predictions_time(path, share):
+    shared, now = share(sm.Regression(window=sm.TimeWindow("1h", step="1m")), path), time.time()
+    shared.record_prediction("old", 100, time=now - 7200)
+    shared.record_prediction(["recent"], [2], time=[datetime.fromtimestamp(now - 1800, UTC)])
+    shared.record_prediction("new", 4)
+    shared.record_label(["old", "recent", "new"], [0, 0, 0])
+    result = shared.compute()
+    assert (result["mae"], result.late) == (3, 1)
+    assert shared.compute(now=now + 2700)["mae"] == 4
+
+
+def test_an_event_clock_needs_a_time_and_counts_late_pairs(path, share):
+    shared = share(sm.Binary(window=sm.TimeWindow("1h", clock="event")), path)
+    for id_ in ("a", ["a"]):
+        with pytest.raises(sm.InputError, match="time"):
+            shared.record_prediction(id_, 1 if id_ == "a" else [1])
+    shared.record_prediction(["new", "old"], [1, 1], time=[10**6, 0])
+    for id_ in ("new", "old"):
+        shared.record_label(id_, 1)
+        shared.flush()
+    assert (shared.compute().count, shared.compute().late) == (1, 1)
+
+
+def test_the_first_value_stands_across_restarts(store, share):
+    for prediction, truth in ((1, 1), (0, 0)):
+        with share(sm.Binary(), store) as shared:
+            shared.record_prediction(7, prediction)
+            shared.record_prediction(7, 1 - prediction)
+            shared.record_label(7, truth)
+    assert (shared.compute().count, shared.compute().tp) == (1, 1)
+    assert shared.join_status() == {"matched": 1, "pending": 0, "expired": 0, "duplicate": 4}
+
+
+def test_waiting_entries_expire_in_an_idle_store(store, share):
+    shared = share(sm.Binary(), store, join_ttl="50ms")
+    shared.record_prediction("a", 1)
+    shared.flush()
+    eventually(lambda: StoreReader(store).read("model").join_status.expired)
+    shared.record_label("a", 1)
+    eventually(lambda: shared.join_status().expired == 2)
+    assert (shared.join_status().matched, shared.compute().count) == (0, 0)
+
+
+def test_the_oldest_expire_past_the_size_limit(store, share):
+    shared = share(sm.Regression(), store, max_pending=10)
+    shared.record_prediction([f"id-{row}" for row in range(100)], np.arange(100))
+    assert shared.join_status() == {"matched": 0, "pending": 10, "expired": 90, "duplicate": 0}
+    shared.record_label([f"id-{row}" for row in range(100)], np.zeros(100))
+    assert (shared.compute().count, shared.compute()["mae"]) == (10, 94.5)
+
+
+def test_a_batch_larger_than_one_commit(store, share):
+    shared, size = share(sm.Regression(), store), 25_000 if "://" in store else 120_000
+    shared.record_prediction(pl.Series(np.arange(size)), pl.Series(np.arange(size) + 1.0))
+    shared.record_label(np.arange(size)[::-1], np.arange(size)[::-1])
+    shared.flush()
+    result = StoreReader(store).read("model").accumulator.compute()
+    assert (result.count, result["max_error"], result["bias"]) == (size, 1, pytest.approx(1))
+
+
+def test_pairs_in_too_many_groups_are_pooled(path, share, caplog):
+    shared = share(sm.Binary(max_groups=3), path)
+    shared.update_one(1, 1, group=9)
+    shared.flush()
+    for start in (0, 10):
+        shared.record_prediction(np.arange(start, start + 10), np.ones(10), group=np.arange(10))
+        shared.record_label(np.arange(start, start + 10), np.ones(10))
+        shared.flush()
+    assert {key: r.count for key, r in shared.compute_groups().items()} == {0: 2, 1: 2, 9: 3, "__other__": 14}
+    assert "max_groups" in caplog.text
+
+
+def test_missing_and_ignored_values_follow_the_templates_rules(path, share):
+    shared = share(sm.Binary("probabilities", nan_policy="omit", ignore_label=-1), path)
+    shared.record_prediction([1, 2, 3, 4], [0.9, None, 0.9, 0.9])
+    shared.record_prediction(5, math.nan)
+    shared.record_label([1, 2, 3], [1, 1, math.nan])
+    shared.record_label(4, -1)
+    shared.record_label(5, None)
+    assert (shared.compute().count, shared.compute().skipped, shared.join_status().matched) == (1, 3, 5)
+
+
+def test_the_callers_arrays_may_be_reused(path, share):
+    shared, ids, values = share(sm.Regression(), path), np.array([1, 2]), np.array([3.0, 5.0])
+    shared.record_prediction(ids, values)
+    ids[:], values[:] = 9, 0
+    shared.record_label([1, 2], values)
+    assert shared.compute()["mae"] == 4
+
+
+def test_recording_does_not_touch_the_store(own_redis, share):
+    shared = share(sm.Binary("probabilities"), own_redis.url)
+    before = own_redis.client.info("stats")["total_commands_processed"]
+    shared.record_prediction("a", 0.5)
+    shared.record_prediction(["b"], [0.5])
+    shared.record_label(["a", "b"], [1, 0])
+    shared.update([1], [0.5])
+    assert own_redis.client.info("stats")["total_commands_processed"] == before + 1  # the first INFO
+    shared.close()
+
+
+@pytest.mark.parametrize(
+    ("call", "argument", "row"),
+    [
+        (lambda s: s.record_prediction("a", 1.5), "y_pred", 0),
+        (lambda s: s.record_prediction("a", "high"), "y_pred", 0),
+        (lambda s: s.record_prediction(["a", "b"], [0.5, math.nan]), "y_pred", 1),
+        (lambda s: s.record_prediction(["a", "b"], [0.5, 0.5], time=[0, 1e11]), "time", 1),
+        (lambda s: s.record_prediction("a", 0.5, time=1e11), "time", 0),
+        (lambda s: s.record_prediction(["a", "b"], [0.5, 0.5], group=["x", 1.5]), "group", 1),
+        (lambda s: s.record_prediction(["a", None], [0.5, 0.5]), "id", 1),
+        (lambda s: s.record_prediction(None, 0.5), "id", 0),
+        (lambda s: s.record_label("a", 2), "y_true", 0),
+        (lambda s: s.record_label("a", "1"), "y_true", 0),
+        (lambda s: s.record_label(["a", "b"], [1, None]), "y_true", 1),
+    ],
+)
+def test_a_bad_value_is_refused_at_the_call(path, share, call, argument, row):
+    shared = share(sm.Binary("probabilities", window=sm.TimeWindow("1h")), path)
+    with pytest.raises(sm.InputError) as caught:
+        call(shared)
+    assert (caught.value.argument, caught.value.row) == (argument, row)
+    assert not any(shared.join_status().values())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda s: s.record_prediction(["a", "b"], [0.5]),
+        lambda s: s.record_prediction(["a", "b"], 0.5),
+        lambda s: s.record_prediction("a", [0.1, 0.2, 0.7]),
+        lambda s: s.record_prediction(["a", "b"], [0.5, 0.5], group=["x"] * 3),
+        lambda s: s.record_prediction("a", 0.5, group=["x", "y"]),
+        lambda s: s.record_prediction("a", 0.5, group=1.5),
+        lambda s: s.record_prediction(("a", 1), [0.5, 0.5]),
+        lambda s: s.record_label(["a", "b"], [1, 0, 1]),
+        lambda s: s.record_label("a", [1, 0]),
+        lambda s: s.record_label({"a", "b"}, [1, 0]),
+    ],
+)
+def test_shapes_that_do_not_line_up_are_refused(path, share, call):
+    shared = share(sm.Binary("probabilities"), path)
+    with pytest.raises(sm.InputError):
+        call(shared)
+    assert not any(shared.join_status().values())
+
+
+def test_an_empty_batch_is_fine(path, share):
+    shared = share(sm.Multiclass(3, input="logits"), path)
+    shared.record_prediction([], [])
+    shared.record_label([], [])
+    assert not any(shared.join_status().values())
+
+
+def test_a_summary_has_nothing_to_join(path, share):
+    with pytest.raises(sm.InputError, match="Summary"):
+        share(sm.Summary(), path).record_prediction("a", 1.0)

@@ -1,0 +1,114 @@
+"""Forks, exits and kills, each in an interpreter of its own."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import streammetrics as sm
+from streammetrics._serving.reading import StoreReader
+
+PRELUDE = "import multiprocessing, os, signal, sys, time\nimport streammetrics as sm\nSTORE = sys.argv[1]\n"
+
+
+@pytest.fixture
+def run(tmp_path, store):
+    def run_script(body, status=0):
+        script = tmp_path / "script.py"
+        script.write_text(PRELUDE + textwrap.dedent(body))
+        command = [sys.executable, "-W", "ignore::DeprecationWarning", script, store]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert (done.returncode, done.stderr) == (status, "")
+        return StoreReader(store).read("model")
+
+    return run_script
+
+
+def test_forked_children_flush_their_own_rows_and_not_their_parents(run):
+    pooled, status = run("""
+        shared = sm.Shared(sm.Binary(), STORE, flush_interval="1h")
+        shared.update_one(1, 1, group="parent")
+        shared.compute()
+        shared.update_one(1, 1, group="parent")
+        shared.record_prediction("parent", 1, group="joined")
+        update_one = shared.update_one
+
+        def work(name):
+            update_one(1, 1, group=name)
+            shared.record_label("parent", 1)
+
+        children = [multiprocessing.get_context("fork").Process(target=work, args=(n,)) for n in "ab"]
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
+        if os.fork() == 0:
+            work("c")
+            sys.exit()
+        os.wait()
+    """)
+    counts = {key: result.count for key, result in pooled.compute_groups().items()}
+    assert counts == {"parent": 2, "a": 1, "b": 1, "c": 1, "joined": 1}
+    assert status == {"matched": 1, "pending": 0, "expired": 0, "duplicate": 2}
+
+
+def test_forking_in_the_middle_of_flushes(run):
+    pooled, _ = run("""
+        import threading
+
+        shared = sm.Shared(sm.Binary(), STORE, flush_interval="1ms")
+        shared.warm_up()
+
+        def feed():
+            for _ in range(500):
+                shared.update_one(1, 1)
+                time.sleep(0.001)
+
+        feeder = threading.Thread(target=feed)
+        feeder.start()
+        for child in range(20):
+            if os.fork() == 0:
+                shared.update_one(0, 0)
+                # Only this child's own timer can bring its row to the store.
+                while shared._writer.read(unflushed=False)[0].compute().tn < 20:
+                    time.sleep(0.1)
+                os._exit(0)
+        feeder.join()
+        assert [os.wait()[1] for _ in range(20)] == [0] * 20
+    """)
+    assert (pooled.compute().tp, pooled.compute().tn) == (500, 20)
+
+
+def test_a_spawned_process_flushes_at_its_exit(run):
+    pooled, _ = run("""
+        def work():
+            sm.Shared(sm.Binary(), STORE, flush_interval="1h").update_one(1, 1)
+
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=work)
+            child.start()
+            child.join()
+    """)
+    assert pooled.compute().count == 1
+
+
+def test_a_kill_in_the_middle_of_a_commit_loses_only_what_was_not_flushed(run, store, share):
+    pooled, status = run(
+        """
+        shared = sm.Shared(sm.Binary(), STORE, flush_interval="1h")
+        shared.update([1, 1], [1, 1])
+        shared.record_prediction("a", 1)
+        shared.flush()
+        shared.update_one(0, 0)
+        shared.record_label("a", 1)
+        # By then the join has written to its table, but the commit is yet to come.
+        sm.Binary.to_bytes = lambda self: os.kill(os.getpid(), signal.SIGKILL)
+        shared.flush()
+        """,
+        status=-9,
+    )
+    assert (pooled.compute().count, status.pending, status.matched) == (2, 1, 0)
+    with share(sm.Binary(), store) as successor:
+        successor.record_label("a", 1)
+    assert successor.compute().tp == 3

@@ -1,0 +1,189 @@
+"""The collector's page, read back by Prometheus's own parser and linter."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.openmetrics import exposition as openmetrics
+from prometheus_client.openmetrics import parser as openmetrics_parser
+from prometheus_client.parser import text_string_to_metric_families
+from sklearn import metrics as reference
+
+import streammetrics as sm
+from streammetrics._serving.join import JoinStatus
+from streammetrics.prometheus import Collector
+from tests.serving.servers import eventually, promtool_check
+
+
+def page(*collectors):
+    registry = CollectorRegistry()
+    for collector in collectors:
+        registry.register(collector)
+    assert list(openmetrics_parser.text_string_to_metric_families(openmetrics.generate_latest(registry).decode()))
+    return generate_latest(registry)
+
+
+def series(text):
+    """Each sample's value, by its name and its label values in order of label name."""
+    samples = [sample for family in text_string_to_metric_families(text.decode()) for sample in family.samples]
+    values = {(s.name, *(s.labels[label] for label in sorted(s.labels))): s.value for s in samples}
+    assert len(values) == len(samples), "a series is listed twice"
+    return values
+
+
+def test_binary_series_match_scikit_learn():
+    random = np.random.default_rng(0)
+    truth, scores, groups = random.integers(2, size=200), random.random(200), random.choice(["eu", "us"], 200)
+    accumulator = sm.Binary("probabilities")
+    accumulator.update(truth, scores, group=groups)
+    values, eu = series(page(Collector(accumulator, name="fraud"))), groups == "eu"
+    assert values["fraud_roc_auc",] == pytest.approx(reference.roc_auc_score(truth, scores))
+    assert values["fraud_group_f1", "eu"] == pytest.approx(reference.f1_score(truth[eu], scores[eu] >= 0.5))
+    assert (values["fraud_rows_total",], values["fraud_group_rows_total", "eu"]) == (200, eu.sum())
+    outcomes = ("tn", "fp", "fn", "tp")
+    matrix = reference.confusion_matrix(truth, scores >= 0.5).ravel().tolist()
+    assert [values["fraud_confusion_total", outcome] for outcome in outcomes] == matrix
+    matrix = reference.confusion_matrix(truth[eu], scores[eu] >= 0.5).ravel().tolist()
+    assert [values["fraud_group_confusion_total", "eu", outcome] for outcome in outcomes] == matrix
+
+
+def test_multiclass_confusion_is_by_class():
+    truth, prediction, accumulator = list("aabbcc"), list("abbbac"), sm.Multiclass()
+    accumulator.update(truth, prediction)
+    values = series(page(Collector(accumulator)))
+    for label, matrix in zip("abc", reference.multilabel_confusion_matrix(truth, prediction), strict=True):
+        counts = [values["model_confusion_total", label, outcome] for outcome in ("tn", "fp", "fn", "tp")]
+        assert counts == matrix.ravel().tolist()
+
+
+def test_the_names_of_the_series_are_fixed(tmp_path, share):
+    all_time = share(sm.Binary(metrics=["f1"]), tmp_path / "metrics.db", "fraud-v2")
+    windowed = sm.Summary(metrics=["sum", "p99.9"], quantiles=[0.999], window=sm.TimeWindow("1h"))
+    all_time.update_one(1, 1, group="eu")
+    windowed.update_one(1)
+    lines = page(Collector(all_time), Collector(windowed, name="loss")).decode().splitlines()
+    assert {line.removeprefix("# TYPE ") for line in lines if line.startswith("# TYPE")} == {
+        "fraud_v2_f1 gauge",
+        "fraud_v2_rows_total counter",
+        "fraud_v2_confusion_total counter",
+        "fraud_v2_group_f1 gauge",
+        "fraud_v2_group_rows_total counter",
+        "fraud_v2_group_confusion_total counter",
+        "fraud_v2_skipped_rows_total counter",
+        "fraud_v2_join_matched_total counter",
+        "fraud_v2_join_pending gauge",
+        "fraud_v2_join_expired_total counter",
+        "fraud_v2_join_duplicate_total counter",
+        "fraud_v2_store_up gauge",
+        "loss_sum_of_values gauge",
+        "loss_p99_9 gauge",
+        "loss_window_rows gauge",
+        "loss_skipped_rows_total counter",
+        "loss_late_rows_total counter",
+    }
+
+
+AWKWARD = ['a"b', "a\\b", "a\nb", "a\rb", "a\\rb", "\0", "\ud800", "é\u2028", "", None, 1, "1", "1 (2)", (1,), "} 1"]
+EVERY_TASK = [
+    (lambda **o: sm.Binary("probabilities", **o), ([1], [1.0])),
+    (lambda **o: sm.Binary("scores", **o), ([1], [math.inf])),
+    (lambda **o: sm.Multiclass(**o), ([1, "1", "\r\ud800"], [1, 1, ""])),
+    (lambda **o: sm.Multiclass(3, input="logits", top_k=[2], **o), ([0], [[-math.inf, 0, 1]])),
+    (lambda **o: sm.Multilabel(["x", "y"], **o), ([[1, 0]], [[0, 0]])),
+    (lambda **o: sm.Regression(metrics=["default", "mape", "median_ae"], **o), ([0], [1])),
+    (lambda **o: sm.Summary(quantiles=[1e-7, 0.5, 0.999], **o), ([1],)),
+]
+
+
+def test_promtool_accepts_every_task_window_and_label_text():
+    collectors = []
+    for make, batch in EVERY_TASK:
+        for window in (None, sm.TimeWindow("1h"), sm.RowWindow(100)):
+            empty, filled = make(window=window), make(window=window)
+            for group in AWKWARD:
+                filled.update(*batch, group=group)
+            for accumulator in (empty, filled):
+                collectors.append(Collector(accumulator, name=f"model{len(collectors)}"))
+    text = page(*collectors)
+    promtool_check(text)
+    values = series(text)
+    assert math.isnan(values["model0_f1",])
+    assert sum(key[0] == "model1_group_rows_total" for key in values) == len(AWKWARD)
+
+
+TEXT = st.text(st.sampled_from('1a,\\"\n\r\0\ud800 (2)'), max_size=3)
+KEYS = st.one_of(TEXT, st.integers(0, 2), st.none(), st.tuples(TEXT | st.integers(0, 2)))
+
+
+@given(st.lists(KEYS, min_size=2, unique=True))
+def test_each_group_has_a_series_of_its_own(keys):
+    accumulator = sm.Summary(metrics=["max"])
+    accumulator.update(np.arange(len(keys)), group=keys)
+    by_text = {key[1]: v for key, v in series(page(Collector(accumulator))).items() if key[0] == "model_group_max"}
+    assert sorted(by_text.values()) == list(range(len(keys)))
+    for value, key in enumerate(keys):
+        if isinstance(key, str) and key.isprintable():
+            assert by_text[key] == value
+
+
+def test_a_huge_vocabulary_has_no_confusion_series():
+    accumulator = sm.Multiclass(50_257, metrics=["accuracy"])
+    accumulator.update([5], [5])
+    assert {key[0] for key in series(page(Collector(accumulator)))} == {
+        "model_accuracy",
+        "model_rows_total",
+        "model_skipped_rows_total",
+    }
+
+
+def test_counters_do_not_fall_when_scrapes_reach_different_workers(store, share):
+    busy, idle = share(sm.Binary(), store), share(sm.Binary(), store)
+    busy.update([1, 1], [1, 1])
+    busy.record_prediction(["a", "b"], [1, 1])
+    busy.record_label(["a", "a"], [1, 1])
+    for worker in (busy, idle):
+        values = series(page(Collector(worker)))
+        names = ("rows_total", "join_matched_total", "join_pending", "join_duplicate_total", "store_up")
+        assert [values[f"model_{name}",] for name in names] == [3, 1, 1, 1, 1]
+
+
+def test_scrapes_alone_expire_waiting_entries(store, share):
+    shared = share(sm.Binary(), store, join_ttl="50ms")
+    shared.record_prediction("a", 1)
+    shared.flush()
+    eventually(lambda: series(page(Collector(shared)))["model_join_expired_total",] == 1)
+    assert shared.join_status().pending == 0
+
+
+def test_a_store_in_trouble_does_not_break_the_scrape(own_redis, share):
+    with share(sm.Binary(), own_redis.url) as shared:
+        shared.update_one(1, 1)
+        shared.flush()
+        own_redis.client.config_set("maxmemory", 1)
+        shared.update_one(1, 1)
+        values = series(page(Collector(shared)))
+        assert (values["model_store_up",], values["model_rows_total",]) == (0, 1)
+        own_redis.kill()
+        assert series(page(Collector(shared))) == {("model_store_up",): 0}
+        own_redis.start()
+        assert series(page(Collector(shared)))["model_rows_total",] == 2
+
+
+def test_the_command_line_can_add_join_counts():
+    collector = Collector(sm.Binary())
+    collector._join_status = lambda: JoinStatus(4, 3, 2, 1)
+    values = series(page(collector))
+    assert (values["model_join_matched_total",], values["model_join_expired_total",]) == (4, 2)
+
+
+def test_a_name_in_use_or_unfit_is_refused():
+    with pytest.raises(ValueError, match="Duplicated"):
+        page(Collector(sm.Binary(), name="a"), Collector(sm.Regression(), name="a"))
+    for name in ("", "2fast", "fraud-v2", "é", "a\n", 3):
+        with pytest.raises(sm.InputError, match="name"):
+            Collector(sm.Binary(), name=name)
+    with pytest.raises(sm.InputError, match="source"):
+        Collector(sm.Binary().compute())
