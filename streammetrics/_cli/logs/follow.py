@@ -9,23 +9,19 @@ from __future__ import annotations
 import contextlib
 import gzip
 import os
-import queue
 import re
 import stat
-import threading
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, cast
 
 from streammetrics._cli.logs.files import display_name
+from streammetrics._cli.logs.pipe import PipeFollower
 from streammetrics._cli.logs.rows import Rows
 from streammetrics._cli.logs.text import TextLog
 
 _LANDMARK_BYTES = 4096
-_PIPE_BYTES = 64 << 10
-_MOST_QUEUED = 256
-_UNREADABLE = (OSError, EOFError, zlib.error)
 
 
 class FileFollower:
@@ -39,33 +35,36 @@ class FileFollower:
         self._inode: int | None = None
         self._offset = 0
         self._landmark = b""
-        self._modified = 0  # in whole seconds, as of the last read
+        #: Whether this file has yet to give a row. Its landmark is then a header, which others share.
+        self._fresh = True
+        #: When the last file that gave rows had last changed. Files rotated before that are done with.
+        self._modified = 0
 
     def poll(self) -> list[Rows] | None:
         """The rows in the next block, or None if the log has not changed."""
         if self._file is None:
             return self._find_place()
-        # Looked up before the read: once the next file has data, this one has had its last row.
         status = os.fstat(self._file.fileno())
+        if self._fresh and (missed := self._missed(self._file, status)):
+            self._begin(missed)
+            return []
+        # Looked up before the read: once the next file has data, this one has had its last row.
         successor = self._successor(status)
         data = self._read(self._file, self._block_bytes)
         if data is None:
             return self._find_place()
         if data:
-            self._offset += len(data)
-            self.share = self._offset / max(self._offset, status.st_size)
-            self._modified = int(status.st_mtime)
-            self._landmark = (self._landmark + data[-_LANDMARK_BYTES:])[-_LANDMARK_BYTES:]
-            return self._log.feed(data, paused=len(data) < self._block_bytes)
-        file = successor and _open(successor)
-        if not file:
+            return self._take(data, status)
+        file = None if successor is None else _open(successor)
+        if file is None:
             return None
-        if not status.st_nlink and self._offset and self._read(file, 0) is not None:
+        if not status.st_nlink and not self._fresh and self._read(file, 0) is not None:
             self._switch(file)  # replaced by a longer copy of itself, as rsync does
             return []
-        rows = self._log.feed(b"", ended=True)
+        blocks = self._log.feed(b"", ended=True)
+        self._modified = status.st_mtime_ns
         self._begin(file)
-        return rows
+        return blocks
 
     def drain(self) -> list[Rows]:
         """What would be lost by stopping now. A file keeps its rows for the next run."""
@@ -77,40 +76,54 @@ class FileFollower:
 
     def _read(self, file: IO[bytes], length: int) -> bytes | None:
         """The bytes after our place, or None if this file does not hold that place."""
-        try:
-            file.seek(self._offset - len(self._landmark))
-            data = file.read(len(self._landmark) + length)
-        except _UNREADABLE:
-            if not isinstance(file, gzip.GzipFile):
-                raise
-            return None
+        data = _read_at(file, self._offset - len(self._landmark), len(self._landmark) + length)
         return data[len(self._landmark) :] if data.startswith(self._landmark) else None
+
+    def _take(self, data: bytes, status: os.stat_result) -> list[Rows]:
+        self._offset += len(data)
+        self._landmark = (self._landmark + data[-_LANDMARK_BYTES:])[-_LANDMARK_BYTES:]
+        self.share = self._offset / max(self._offset, status.st_size)
+        blocks = self._log.feed(data, paused=len(data) < self._block_bytes)
+        self._fresh &= not any(len(rows.lines) or rows.rejects.count for rows in blocks)
+        if not self._fresh:
+            self._modified = status.st_mtime_ns
+        return blocks
 
     def _find_place(self) -> list[Rows] | None:
         """Open the file that holds our place: the log itself, or what it was renamed or copied to."""
         relatives = [(path, status) for path, status in self._neighbours() if self._is_related(path, status)]
         relatives.sort(key=lambda item: (item[1].st_ino != self._inode, item[0] != self._path, -item[1].st_mtime))
-        for path, status in relatives:
-            if (self._offset or status.st_ino == self._inode) and (file := _open(path)):
-                if self._read(file, 0) is not None:
-                    self._switch(file)
-                    return []
-                file.close()
+        for path, _ in relatives:
+            if file := self._open_at_place(path):
+                self._switch(file)
+                return []
         try:
             file = open(self._path, "rb", buffering=0)  # noqa: SIM115
         except FileNotFoundError:
             if self._inode is None:
                 raise
             return None
-        if self._offset:
+        if self._inode is None:  # what was rotated before we began is not ours to read
+            self._modified = os.fstat(file.fileno()).st_mtime_ns
+        if not self._fresh:
             self._warn(f"{self._path} was truncated or replaced, so it is read from its start")
-        rows = self._log.abandon()
+        blocks = [] if self._fresh else self._log.abandon()
         self._begin(file)
-        return rows
+        return blocks
 
     def _is_related(self, path: Path, status: os.stat_result) -> bool:
-        copied = path.name.startswith(self._path.stem) and status.st_mtime >= self._modified
+        if self._fresh:  # an older file may have been given our inode, when it was compressed
+            return self._offset > 0 and status.st_ino == self._inode and status.st_mtime_ns > self._modified
+        recent = status.st_mtime >= self._modified // 10**9  # a copy's time may be cut to the second
+        copied = recent and path.name.startswith(self._path.stem)
         return copied or path == self._path or status.st_ino == self._inode
+
+    def _open_at_place(self, path: Path) -> IO[bytes] | None:
+        file = _open(path)
+        if file is not None and self._read(file, 0) is None:
+            file.close()
+            return None
+        return file
 
     def _successor(self, ours: os.stat_result) -> Path | None:
         """The file that was written after this one, if it has any data yet."""
@@ -120,24 +133,32 @@ class FileFollower:
             return None
         if os.path.samestat(ours, current):
             return None
-        rotated = re.compile(re.escape(self._path.name) + r"[.\-_]\d[\d.\-_T]*(\.gz)?")
-        between = [
-            (status.st_mtime_ns, path)
-            for path, status in self._neighbours()
-            if rotated.fullmatch(path.name)
-            and status.st_mtime_ns > ours.st_mtime_ns
-            and not os.path.samestat(ours, status)
-            and not self._is_copy(path)
-        ]
-        return min(between)[1] if between else self._path if current.st_size else None
+        for path, _ in self._rotated_since(ours.st_mtime_ns, ours):
+            copy = None if self._fresh else self._open_at_place(path)
+            if copy is None:
+                return path
+            copy.close()  # this file again, compressed or copied
+        return self._path if current.st_size else None
 
-    def _is_copy(self, path: Path) -> bool:
-        """Whether this is the present file again, compressed or copied."""
-        file = _open(path)
-        if file is None:
-            return True
-        with file:
-            return bool(self._offset) and self._read(file, 0) is not None
+    def _missed(self, file: IO[bytes], ours: os.stat_result) -> IO[bytes] | None:
+        """A file of rows that came and were rotated away between two looks."""
+        for path, status in self._rotated_since(self._modified, ours):
+            if status.st_mtime_ns <= ours.st_mtime_ns and (older := _open(path)):
+                start = _read_at(older, 0, _LANDMARK_BYTES)
+                if start != _read_at(file, 0, len(start)):
+                    return older
+                older.close()
+        return None
+
+    def _rotated_since(self, modified: int, ours: os.stat_result) -> list[tuple[Path, os.stat_result]]:
+        """Files named like app.log.1 or app.log-20250101.gz, oldest first."""
+        rotated = re.compile(re.escape(self._path.name) + r"[.\-_]\d[\d.\-_T]*(\.gz)?")
+        found = [
+            (path, status)
+            for path, status in self._neighbours()
+            if rotated.fullmatch(path.name) and status.st_mtime_ns > modified and not os.path.samestat(ours, status)
+        ]
+        return sorted(found, key=lambda item: item[1].st_mtime_ns)
 
     def _neighbours(self) -> list[tuple[Path, os.stat_result]]:
         found = []
@@ -154,7 +175,7 @@ class FileFollower:
 
     def _begin(self, file: IO[bytes]) -> None:
         self._switch(file)
-        self._offset, self._landmark = 0, b""
+        self._offset, self._landmark, self._fresh = 0, b"", True
         self._log.restart()
 
     def to_json(self) -> dict[str, Any] | None:
@@ -162,6 +183,7 @@ class FileFollower:
             "inode": self._inode,
             "offset": self._offset,
             "landmark": self._landmark.decode("latin-1"),
+            "fresh": self._fresh,
             "modified": self._modified,
             "text": self._log.to_json(),
         }
@@ -172,7 +194,7 @@ class FileFollower:
             int(stored["offset"]),
             int(stored["modified"]),
         )
-        self._landmark = stored["landmark"].encode("latin-1")
+        self._landmark, self._fresh = stored["landmark"].encode("latin-1"), bool(stored["fresh"])
         self._log.restore(stored["text"])
 
 
@@ -184,51 +206,12 @@ def _open(path: Path) -> IO[bytes] | None:
         return None
 
 
-class PipeFollower:
-    """Reads on a thread, since not every system can ask whether a pipe has data."""
-
-    share = 0.0
-
-    def __init__(self, path: str, log: TextLog, block_bytes: int) -> None:
-        self._log, self._block_bytes = log, block_bytes
-        self._chunks: queue.Queue[bytes | OSError] = queue.Queue(_MOST_QUEUED)
-        self.ended = False
-        threading.Thread(target=self._pump, args=(path,), daemon=True).start()
-
-    def _pump(self, path: str) -> None:
-        try:
-            with open(0 if path == "-" else path, "rb", buffering=0, closefd=path != "-") as pipe:
-                while chunk := pipe.read(_PIPE_BYTES):
-                    self._chunks.put(chunk)
-            self._chunks.put(b"")
-        except OSError as error:
-            self._chunks.put(error)
-
-    def poll(self) -> list[Rows] | None:
-        data = bytearray()
-        while len(data) < self._block_bytes and not self._chunks.empty():
-            chunk = self._chunks.get()
-            if isinstance(chunk, OSError):
-                raise chunk
-            data += chunk
-            self.ended = not chunk
-            if self.ended:
-                return self._log.feed(bytes(data), ended=True)
-        return self._log.feed(bytes(data), paused=len(data) < self._block_bytes) if data else None
-
-    def drain(self) -> list[Rows]:
-        chunks = [self._chunks.get() for _ in range(self._chunks.qsize())]
-        return self._log.feed(b"".join(chunk for chunk in chunks if isinstance(chunk, bytes)), paused=True)
-
-    def close(self) -> None:
-        pass
-
-    def to_json(self) -> dict[str, Any] | None:
-        """A pipe cannot be read again, so it has no place to save."""
-        return None
-
-    def restore(self, stored: dict[str, Any]) -> None:
-        pass
+def _read_at(file: IO[bytes], offset: int, length: int) -> bytes:
+    try:
+        file.seek(offset)
+        return file.read(length)
+    except (gzip.BadGzipFile, EOFError, zlib.error):  # such as an archive that is still being written
+        return b""
 
 
 Follower = FileFollower | PipeFollower

@@ -60,7 +60,9 @@ def labels_from_columns(names: Sequence[str]) -> list[Label]:
 
 
 def _folded(label: Label) -> Label:
-    return label.casefold() if isinstance(label, str) else label
+    if isinstance(label, int):
+        return label
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".") or label
 
 
 class Labels:
@@ -111,7 +113,7 @@ class Labels:
             return f"it does not look like a class. {_SCORE_ADVICE if predicted else self._advice}"
         if similar:  # "a" and "A" are two classes to a model that reads letters
             return (
-                f"it differs from {brief(self.classes[similar[0]])} only in letter case. "
+                f"it differs from {brief(self.classes[similar[0]])} only in case, spacing or a full stop. "
                 "List the classes with --labels: once to count them as one, or both to keep them apart"
             )
         if len(self.classes) >= MOST_LEARNED_LABELS:

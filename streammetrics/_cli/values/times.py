@@ -72,7 +72,9 @@ class Times:
 
     def _from_epoch(self, numbers: np.ndarray, cells: Cells) -> np.ndarray:
         present = numbers[np.isfinite(numbers)]
-        if len(present) and not self.epochs_seen:
+        if not len(present):
+            return np.full(len(numbers), np.nan)
+        if not self.epochs_seen:
             for low, high, advice in _LOOKALIKES:
                 if low <= present.min() and present.max() <= high:
                     line = cells.rows.lines[np.isfinite(numbers).argmax()]
@@ -84,26 +86,23 @@ class Times:
         return numbers / np.array([1, 1e3, 1e6, 1e9])[np.digitize(np.abs(numbers), [1e11, 1e14, 1e17])]
 
     def _by_shape(self, cells: Cells) -> np.ndarray:
-        """Each round parses the rows that are spelled like the first one left."""
+        """Epoch times first. Then each round parses the rows that are spelled like the first one left."""
         text = cells.text()
-        seconds = np.full(len(text), np.nan)
-        left = np.flatnonzero(text.is_not_null().to_numpy())
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.null_count() > text.null_count():
+            text = text.str.strip_chars()
+            if not text.str.contains("-", literal=True).all():
+                numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        seconds = self._from_epoch(numbers.to_numpy(), cells)
+        left = np.flatnonzero(np.isnan(seconds) & text.is_not_null().to_numpy())
         odd = []
-        for attempt in range(_MOST_SHAPES):
-            if not len(left):
-                break
+        while len(left) and len(odd) < _MOST_SHAPES:
             part = text if len(left) == len(text) else text.gather(left)
-            if attempt == 1 or part[0] != part[0].strip():
-                part, text = part.str.strip_chars(), text.str.strip_chars()
             if shape := _ISO.fullmatch(part[0]):
                 seconds[left] = self._like(part, shape)
-            elif re.fullmatch(r"[-+\d][\d.,eE+]*", part[0]):
-                numbers = np.full(len(text), np.nan)
-                numbers[left] = part.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-                seconds[left] = self._from_epoch(numbers, cells)[left]
-            if np.isnan(seconds[left[0]]):
-                odd.append(left[:1])
-            left = left[1:][np.isnan(seconds[left[1:]])]
+            unread = np.isnan(seconds[left])
+            odd.append(left[:1][unread[:1]])
+            left = left[1:][unread[1:]]
         return self._finish(seconds, text, np.concatenate([left, *odd]))
 
     def _like(self, text: pl.Series, shape: re.Match[str]) -> np.ndarray:

@@ -1,0 +1,65 @@
+"""Run `eval` on damaged logs under a memory cap: python -m tests.cli.fuzz FOLDER ROUNDS [SEED]"""
+
+import gzip
+import json
+import random
+import resource
+import sys
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from streammetrics._cli.options import streammetrics
+from tests.cli.support import LABELS, SCORES, arguments, scored_log
+
+MEMORY_CAP = 2 << 30
+FLAGS = [
+    f"{SCORES} --group region --weight weight --time time --every 1h",
+    f"{SCORES} --time time --time-format '%Y-%m-%d %H:%M:%S' --timezone Asia/Tokyo --window 1h",
+    f"{LABELS} --group region,time --encoding cp1252",
+    "--task multiclass --true label --pred scores --input probabilities",
+    "--task multiclass --true region --pred label",
+    "--task regression --true weight --pred score --decimal comma",
+    "--task regression --true weight --pred score --time weight",
+]
+SCRAPS = [
+    *(bytes([byte]) for byte in b'",;\t\n\r\0\xff[]{}:\\-. '),
+    *(word.encode() for word in ("NaN", "1e999", "null", "9" * 400, "é", "\\ud800", "[" * 2000, "label", "[]", "٣")),
+]
+
+
+def samples():
+    log = scored_log(12)
+    log["scores"] = [[1 - score, score] for score in log["score"]]
+    text = log.to_csv(index=False).encode()
+    lines = log.to_json(orient="records", lines=True, date_format="iso").encode()
+    return [text, text, log.to_csv(sep=";", decimal=",").encode(), lines, lines, gzip.compress(text), log.to_parquet()]
+
+
+def damage(data, chance):
+    data = bytearray(data)
+    for _ in range(chance.choice([1, 2, 5, 20])):
+        start = chance.randrange(len(data) + 1)
+        scrap = chance.choice([*SCRAPS, b"", data[start // 2 : start], chance.randbytes(2)])
+        data[start : start + chance.choice([0, 1, len(scrap), 30])] = scrap
+    return data
+
+
+def main(folder, rounds, seed="0"):
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    chance, path, originals, errors = random.Random(seed), Path(folder, "log"), samples(), 0
+    for _ in range(int(rounds)):
+        path.write_bytes(damage(chance.choice(originals), chance))
+        line = arguments("eval", path, "--json", chance.choice(FLAGS), chance.choice(["", "--skip-bad", "--skip-bad"]))
+        outcome = CliRunner().invoke(streammetrics, line, catch_exceptions=False)
+        if outcome.exit_code == 0:
+            assert all("count" in json.loads(report) for report in outcome.stdout.splitlines())
+        else:
+            clear = outcome.exit_code == 2 and f"Error: {path}" in outcome.stderr
+            assert clear, f"{line}\n{path.read_bytes()[:1500]}\n{outcome.stderr}"
+            errors += 1
+    print(int(rounds) - errors, errors)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

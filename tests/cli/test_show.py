@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streammetrics as sm
+from tests.cli.support import SCORES, append, scored_log, write
+
+
+def test_parts_merge_to_the_whole(cli):
+    log = scored_log()
+    for name, part in {"a": log[:200], "b": log[200:]}.items():
+        part.to_csv(name)
+        append(name, "a bad row\n")
+        cli("eval", name, SCORES, f"--group region --skip-bad --save {name}.npz")
+    whole = cli("eval a b", SCORES, "--group region --skip-bad --json").json
+    merged = cli("show a.npz b.npz --json --save both.npz").json
+    assert (merged["count"], merged["skipped"]) == (600, 2)
+    assert merged["groups"]["eu"]["metrics"] == pytest.approx(whole["groups"]["eu"]["metrics"])
+    assert cli("show both.npz --json").json == merged
+    assert cli("show both.npz --alert 'f1<0.9'").status == 1
+
+
+def test_every_kind_of_accumulator_prints_and_makes_a_page(cli):
+    y = np.array([0, 1, 1, 0])
+    cases = [
+        (sm.Binary("scores"), (y, y)),
+        (sm.Binary(window=sm.Decay(10)), (y, y)),
+        (sm.Multiclass(2000, window=sm.RowWindow(10)), (y, y)),
+        (sm.Multilabel(["a", "b", "c"]), (np.eye(4, 3), np.eye(4, 3))),
+        (sm.Regression(n_outputs=2), (np.eye(4, 2), np.ones((4, 2)))),
+        (sm.Summary(quantiles=[0.5], window=sm.TimeWindow("1h", clock="event")), (y,)),
+    ]
+    for accumulator, batch in cases:
+        accumulator.save("empty")
+        assert "0 rows" in cli("show empty --report page.html").out
+        accumulator.update(*batch, group=[1, "1", ("a", 2), None], time=[0, 100, 200, 300])
+        accumulator.save("full")
+        assert "4 rows" in cli("show full --report page.html").out
+        assert "4 rows" in Path("page.html").read_text()
+        assert list(cli("show full --json").json["groups"]) == ["1", "'1'", "('a', 2)", "None"]
+
+
+def test_a_shared_store(cli):
+    with sm.Shared(sm.Binary(), "store.db", name="fraud") as shared:
+        shared.update([1, 0, 1], [1, 0, 0])
+        shared.record_prediction("a", 1)
+    report = cli("show store.db --json").json
+    assert (report["count"], report["metrics"]["recall"], report["join"]["pending"]) == (3, 0.5, 1)
+    with sm.Shared(sm.Regression(), "store.db", name="price") as shared:
+        shared.update([1], [3])
+    assert "'fraud', 'price' with --name" in cli("show store.db").error
+    assert "nothing named 'cost'" in cli("show store.db --name cost").error
+    assert cli("show store.db --name price --json").json["metrics"]["mae"] == 2
+
+
+def test_what_cannot_be_shown(cli):
+    sm.Binary("probabilities", threshold=0.3).save("a")
+    sm.Binary("probabilities", threshold=0.7).save("b")
+    write("log.csv", "label,guess\n")
+    write("cut", Path("a").read_bytes()[:200])
+    assert "b cannot be merged with a" in (message := cli("show a b").error) and "threshold" in message
+    assert "log.csv: this is not a saved accumulator" in cli("show log.csv").error
+    assert "cut: the data is damaged" in cli("show cut").error
+    assert "absent: No such file" in cli("show absent").error
+    assert "the metrics that were saved" in cli("show a --alert 'mae>1'").error
