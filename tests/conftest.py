@@ -3,6 +3,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import streammetrics as sm
+
+pytest.register_assert_rewrite("tests.scenarios")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -14,3 +17,10 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public check data is absent")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _same_conditions(monkeypatch):
+    """Two threads and no screen, whatever the machine and whatever an earlier test set."""
+    sm.set_num_threads(2)
+    monkeypatch.setenv("MPLBACKEND", "Agg")

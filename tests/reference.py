@@ -1,0 +1,217 @@
+"""Every metric as scikit-learn, scipy or numpy works it out from all the rows at once.
+
+A new metric gets one row here. Each function takes a `Sample`.
+"""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import special, stats
+from sklearn import metrics as sk
+
+
+@dataclass
+class Sample:
+    y: np.ndarray
+    p: np.ndarray
+    w: np.ndarray | None
+    options: dict
+
+    @property
+    def kind(self):
+        return self.options.get("input", "labels")
+
+    @cached_property
+    def probabilities(self):
+        p = self.p.astype(np.float64)
+        if self.kind != "logits":
+            return p
+        return special.expit(p) if p.shape == self.y.shape else special.softmax(p, axis=1)
+
+    @cached_property
+    def predicted(self):
+        if self.kind == "labels":
+            return self.p
+        if self.p.shape != self.y.shape:
+            return self.p.argmax(axis=1)
+        threshold = self.options.get("threshold", 0.5 if self.kind == "probabilities" else 0)
+        return (self.p.astype(np.float64) >= threshold).astype(int)
+
+    def mean(self, values):
+        return np.average(values, weights=self.w, axis=0)
+
+
+def of_labels(function, **options):
+    return lambda s: function(s.y, s.predicted, sample_weight=s.w, **options)
+
+
+def of_values(function):
+    return lambda s: function(s.y, s.p, sample_weight=s.w)
+
+
+def ratio(function, **options):
+    def value(s):
+        undefined = s.options.get("zero_division", np.nan if "average" not in options else 0)
+        return function(s.y, s.predicted, sample_weight=s.w, zero_division=undefined, **options)
+
+    return value
+
+
+def jaccard(y, predicted, *, zero_division, average="binary", **options):
+    if zero_division == zero_division or average == "binary":
+        return sk.jaccard_score(y, predicted, average=average, zero_division=int(zero_division == 1), **options)
+    # scikit-learn's has no NaN option.
+    return averaged(lambda tn, fp, fn, tp: (tp, tp + fp + fn), y, predicted, average, zero_division, **options)
+
+
+def specificity(y, predicted, *, zero_division, average, **options):
+    return averaged(lambda tn, fp, fn, tp: (tn, tn + fp), y, predicted, average, zero_division, **options)
+
+
+def averaged(formula, y, predicted, average, zero_division, sample_weight):
+    by_row = average == "samples"
+    cells = sk.multilabel_confusion_matrix(y, predicted, sample_weight=sample_weight, samplewise=by_row).reshape(-1, 4)
+    part, whole = formula(*(cells.sum(axis=0, keepdims=True) if average == "micro" else cells).T)
+    values = np.where(whole > 1e-9, part / np.maximum(whole, 1e-9), zero_division)
+    weights = {"weighted": cells[:, 2] + cells[:, 3], "samples": sample_weight}.get(average)
+    defined = ~np.isnan(values)
+    return np.average(values[defined], weights=None if weights is None else weights[defined])
+
+
+def averages(*kinds):
+    functions = {
+        "precision": sk.precision_score,
+        "recall": sk.recall_score,
+        "f1": sk.f1_score,
+        "jaccard": jaccard,
+        "specificity": specificity,
+    }
+    return {f"{name}_{kind}": ratio(f, average=kind) for name, f in functions.items() for kind in kinds}
+
+
+def ece(confidence, outcome, w):
+    w = np.ones(len(outcome)) if w is None else w
+    bins = np.searchsorted(np.linspace(0, 1, 16)[1:-1], confidence)
+    return np.abs(np.bincount(bins, w * (confidence - outcome))).sum() / w.sum()
+
+
+def ks(s):
+    if s.w is None:
+        return stats.ks_2samp(s.p[s.y == 1], s.p[s.y == 0], method="asymp").statistic
+    fpr, tpr, _ = sk.roc_curve(s.y, s.p, sample_weight=s.w, drop_intermediate=False)
+    return np.abs(tpr - fpr).max()
+
+
+def one_against_rest(function, average, s):
+    classes = np.unique(s.y)
+    values = [function(s.y == c, s.probabilities[:, c], sample_weight=s.w) for c in classes]
+    return np.average(values, weights=[s.mean(s.y == c) for c in classes] if average == "weighted" else None)
+
+
+def covariance(s, a, b):
+    return s.mean((a - s.mean(a)) * (b - s.mean(b)))
+
+
+def r2(s):
+    if "baseline_mean" not in s.options:
+        return sk.r2_score(s.y, s.p, sample_weight=s.w)
+    return np.mean(1 - s.mean((s.y - s.p) ** 2) / s.mean((s.y - s.options["baseline_mean"]) ** 2))
+
+
+def all_classes(s):
+    return np.arange(s.p.shape[1])
+
+
+def quantile(share):
+    return lambda s: np.quantile(s.y, share, method="inverted_cdf", **({} if s.w is None else {"weights": s.w}))
+
+
+def counted(s, values):
+    return values if s.w is None else values[s.w > 0]
+
+
+AGREEMENT = {
+    "accuracy": of_labels(sk.accuracy_score),
+    "balanced_accuracy": of_labels(sk.balanced_accuracy_score),
+    "baseline_accuracy": lambda s: max(s.mean(s.y == c) for c in np.unique(s.y)),
+    "mcc": of_labels(sk.matthews_corrcoef),
+    "cohen_kappa": of_labels(sk.cohen_kappa_score),
+}
+
+REFERENCE = {
+    "Binary": {
+        **AGREEMENT,
+        "precision": ratio(sk.precision_score),
+        "recall": ratio(sk.recall_score),
+        "specificity": ratio(sk.recall_score, pos_label=0),
+        "npv": ratio(sk.precision_score, pos_label=0),
+        "fpr": lambda s: 1 - ratio(sk.recall_score, pos_label=0)(s),
+        "fnr": lambda s: 1 - ratio(sk.recall_score)(s),
+        "f1": ratio(sk.f1_score),
+        "jaccard": ratio(jaccard),
+        "roc_auc": of_values(sk.roc_auc_score),
+        "average_precision": of_values(sk.average_precision_score),
+        "ks": ks,
+        "log_loss": lambda s: sk.log_loss(s.y, s.probabilities, sample_weight=s.w),
+        "brier": lambda s: sk.brier_score_loss(s.y, s.probabilities, sample_weight=s.w),
+        "ece": lambda s: ece(s.probabilities, s.y, s.w),
+    },
+    "Multiclass": {
+        **AGREEMENT,
+        **averages("macro", "micro", "weighted"),
+        "top_2_accuracy": lambda s: sk.top_k_accuracy_score(s.y, s.p, k=2, sample_weight=s.w, labels=all_classes(s)),
+        "top_5_accuracy": lambda s: sk.top_k_accuracy_score(s.y, s.p, k=5, sample_weight=s.w, labels=all_classes(s)),
+        "log_loss": lambda s: sk.log_loss(s.y, s.probabilities, sample_weight=s.w, labels=all_classes(s)),
+        "perplexity": lambda s: np.exp(REFERENCE["Multiclass"]["log_loss"](s)),
+        "ece": lambda s: ece(s.probabilities.max(axis=1), s.predicted == s.y, s.w),
+        "brier": lambda s: sk.brier_score_loss(s.y, s.probabilities, sample_weight=s.w, labels=all_classes(s)),
+        "roc_auc_macro": partial(one_against_rest, sk.roc_auc_score, "macro"),
+        "roc_auc_weighted": partial(one_against_rest, sk.roc_auc_score, "weighted"),
+        "average_precision_macro": partial(one_against_rest, sk.average_precision_score, "macro"),
+    },
+    "Multilabel": {
+        "subset_accuracy": of_labels(sk.accuracy_score),
+        "hamming_loss": of_labels(sk.hamming_loss),
+        **averages("macro", "micro", "weighted", "samples"),
+        "roc_auc_macro": of_values(sk.roc_auc_score),
+        "average_precision_macro": of_values(sk.average_precision_score),
+    },
+    "Regression": {
+        "mae": of_values(sk.mean_absolute_error),
+        "mse": of_values(sk.mean_squared_error),
+        "rmse": of_values(sk.root_mean_squared_error),
+        "r2": r2,
+        "adjusted_r2": lambda s: 1 - (1 - r2(s)) * (len(s.y) - 1) / (len(s.y) - s.options["n_features"] - 1),
+        "explained_variance": of_values(sk.explained_variance_score),
+        "bias": lambda s: s.mean(s.p - s.y).mean(),
+        "max_error": lambda s: counted(s, np.abs(s.p - s.y)).max(axis=0).mean(),
+        "pearson": lambda s: np.mean(
+            covariance(s, s.y, s.p) / np.sqrt(covariance(s, s.y, s.y) * covariance(s, s.p, s.p))
+        ),
+        "mape": of_values(sk.mean_absolute_percentage_error),
+        "smape": lambda s: s.mean(2 * np.abs(s.p - s.y) / (np.abs(s.y) + np.abs(s.p))).mean(),
+        "wape": lambda s: np.mean(s.mean(np.abs(s.p - s.y)) / s.mean(np.abs(s.y))),
+        "msle": of_values(sk.mean_squared_log_error),
+        "rmsle": of_values(sk.root_mean_squared_log_error),
+        "median_ae": of_values(sk.median_absolute_error),
+    },
+    "Summary": {
+        "mean": lambda s: s.mean(s.y),
+        "std": lambda s: np.sqrt(np.cov(s.y, aweights=s.w)),
+        "var": lambda s: np.cov(s.y, aweights=s.w),
+        "min": lambda s: counted(s, s.y).min(),
+        "max": lambda s: counted(s, s.y).max(),
+        "sum": lambda s: (s.y if s.w is None else s.y * s.w).sum(),
+        "p7": quantile(0.07),
+        "p50": quantile(0.5),
+        "p99.9": quantile(0.999),
+    },
+}
+
+
+def expected(task, names, sample):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return {name: float(REFERENCE[task][name](sample)) for name in names}

@@ -1,0 +1,110 @@
+"""One accumulator of each kind, with seeded data for it. The shared suites run over all of them."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+from scipy import special
+
+import streammetrics as sm
+from tests.reference import Sample, expected
+
+OPT_IN = {
+    "multiclass": ["brier", "roc_auc_macro", "roc_auc_weighted", "average_precision_macro"],
+    "multilabel": ["roc_auc_macro", "average_precision_macro"],
+    "regression": ["mape", "smape", "wape", "msle", "rmsle", "median_ae"],
+}
+
+
+@dataclass
+class Scenario:
+    task: str
+    options: dict = field(default_factory=dict)
+
+    def make(self, **more):
+        return getattr(sm, self.task)(**self.options | more)
+
+    def data(self, n, seed=0):
+        """The positional arguments of `update`."""
+        rng = np.random.default_rng(seed)
+        kind = self.options.get("input", "labels")
+        if self.task == "Summary":
+            return (rng.lognormal(size=n).round(3),)
+        if self.task == "Regression":
+            outputs = self.options.get("n_outputs", 1)
+            y = rng.lognormal(size=(n, outputs) if outputs > 1 else n)
+            return y, y * rng.lognormal(0.1, 0.3, y.shape)
+        classes = self.options.get("labels", 4)
+        if self.task == "Multiclass":
+            y = rng.integers(0, min(classes, 6), n) * (classes // 6 or 1)
+            logits = rng.normal(size=(n, classes))
+            logits[np.arange(n), y] += np.log(classes)
+            return y, {"labels": logits.argmax(1), "probabilities": special.softmax(logits, 1)}.get(kind, logits)
+        y = (rng.random((n, classes) if self.task == "Multilabel" else n) < 0.4).astype(int)
+        logits = (rng.normal(size=y.shape) + 1.5 * y - 0.7).round(2)  # rounded, so that there are ties
+        return y, {"labels": (logits > 0).astype(int), "probabilities": special.expit(logits)}.get(kind, logits)
+
+    def check(self, result, data, weights=None, tolerance=1e-10, without=()):
+        """The result must be scikit-learn's on these rows."""
+        names = [name for name in result if name not in without]
+        wanted = expected(self.task, names, Sample(data[0], data[-1], weights, self.options))
+        assert {name: result[name] for name in names} == pytest.approx(wanted, rel=tolerance, abs=1e-12, nan_ok=True)
+        assert result.count == len(data[0])
+
+
+SCENARIOS = {
+    "binary labels": Scenario("Binary"),
+    "binary probabilities": Scenario("Binary", {"input": "probabilities", "threshold": 0.3}),
+    "binary logits": Scenario("Binary", {"input": "logits"}),
+    "binary scores": Scenario("Binary", {"input": "scores"}),
+    "multiclass labels": Scenario("Multiclass", {"labels": 4}),
+    "multiclass learned": Scenario("Multiclass"),
+    "multiclass probabilities": Scenario(
+        "Multiclass",
+        {"labels": 4, "input": "probabilities", "top_k": (2,), "metrics": ["default", *OPT_IN["multiclass"]]},
+    ),
+    "multiclass logits": Scenario(
+        "Multiclass", {"labels": 7, "input": "logits", "top_k": (2, 5), "metrics": ["default", *OPT_IN["multiclass"]]}
+    ),
+    "multiclass many": Scenario("Multiclass", {"labels": 1100, "input": "scores", "top_k": (5,)}),
+    "multilabel labels": Scenario("Multilabel", {"labels": 3}),
+    "multilabel probabilities": Scenario(
+        "Multilabel", {"labels": 3, "input": "probabilities", "metrics": ["default", *OPT_IN["multilabel"]]}
+    ),
+    "regression": Scenario("Regression", {"n_features": 3}),
+    "regression outputs": Scenario(
+        "Regression", {"n_outputs": 3, "baseline_mean": 1.5, "metrics": ["default", *OPT_IN["regression"]]}
+    ),
+    "summary": Scenario("Summary"),
+    "summary quantiles": Scenario("Summary", {"quantiles": (0.07, 0.5, 0.999)}),
+}
+
+each_scenario = pytest.mark.parametrize("scenario", SCENARIOS.values(), ids=SCENARIOS)
+
+
+def take(data, rows):
+    return tuple(column[rows] for column in data)
+
+
+def uneven(n, rng, parts=7):
+    """Slices of random lengths, some perhaps empty, that cover n rows."""
+    cuts = [0, *sorted(rng.integers(0, n + 1, parts - 1)), n]
+    return [slice(a, b) for a, b in itertools.pairwise(cuts)]
+
+
+def stream(accumulator, data, seed=0, **columns):
+    """Feed the rows in uneven batches, and return the accumulator."""
+    for rows in uneven(len(data[0]), np.random.default_rng(seed)):
+        accumulator.update(*take(data, rows), **{k: v[rows] for k, v in columns.items() if v is not None})
+    return accumulator
+
+
+def weights_for(n, seed=1):
+    rng = np.random.default_rng(seed)
+    return rng.lognormal(size=n) * (rng.random(n) > 0.1)
+
+
+def assert_same(a, b, tolerance=1e-12):
+    assert dict(a) == pytest.approx(dict(b), rel=tolerance, abs=1e-14, nan_ok=True)
+    assert (a.count, a.skipped) == (b.count, b.skipped)
