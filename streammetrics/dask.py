@@ -1,0 +1,96 @@
+"""Accumulating over a Dask data frame."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streammetrics._errors import InputError, brief
+from streammetrics._extras import require
+from streammetrics._settings.windows import timed
+from streammetrics._tasks.accumulator import Accumulator
+from streammetrics._tasks.loading import from_bytes
+from streammetrics._tasks.summary import Summary
+
+__all__ = ["accumulate"]
+
+_Task = TypeVar("_Task", bound=Accumulator)
+_STATES_PER_MERGE = 8
+
+
+def accumulate(
+    accumulator: _Task,
+    /,
+    frame: Any,
+    y_true: Hashable | list[Hashable] = "label",
+    y_pred: Hashable | list[Hashable] = "score",
+    *,
+    sample_weight: Hashable | None = None,
+    group: Hashable | list[Hashable] | None = None,
+    time: Hashable | None = None,
+) -> _Task:
+    """A copy of the accumulator, updated with every row of a Dask data frame. This one is unchanged.
+
+    The arguments are those of `update`, as names of columns. A list of names gives wide rows, such as
+    a score for each class, or tuple keys for `group`. A `Summary` reads its values from `y_true`.
+    It runs at once on Dask's current scheduler, and only states leave the workers.
+    """
+    dask, dataframe = require("dask", "dask"), require("dask.dataframe", "dask")
+    if not isinstance(accumulator, Accumulator):
+        raise InputError(f"accumulate takes an accumulator first, not {type(accumulator).__name__}")
+    if not isinstance(frame, dataframe.DataFrame):
+        raise InputError(f"frame must be a Dask DataFrame, not {type(frame).__name__}. For other data, use update")
+    accumulator._check_mergeable(accumulator)
+    window = timed(accumulator._settings.window)
+    if time is None and window is not None and window.clock == "event":
+        raise InputError('time= must name a column with clock="event"')
+    columns = {"values": y_true} if isinstance(accumulator, Summary) else {"y_true": y_true, "y_pred": y_pred}
+    optional = {"sample_weight": sample_weight, "group": group, "time": time}
+    columns |= {argument: name for argument, name in optional.items() if name is not None}
+    partitions = frame[_needed(columns, dict.fromkeys(frame.columns))].to_delayed()
+    result = accumulator.copy()
+    # Each task starts from an empty state and returns new bytes, so one that is run again counts nothing twice.
+    job = dask.delayed(_PartitionJob(accumulator._blank().to_bytes(), columns))
+    states = [job(partition, number) for number, partition in enumerate(partitions)]
+    while len(states) > 1:
+        starts = range(0, len(states), _STATES_PER_MERGE)
+        states = [dask.delayed(_merged)(*states[start : start + _STATES_PER_MERGE]) for start in starts]
+    pooled: Any = from_bytes(states[0].compute())
+    return result.merge(pooled)
+
+
+def _needed(columns: dict[str, Any], available: dict[Hashable, None]) -> list[Hashable]:
+    """Each column once. Selecting them first lets Dask read no others."""
+    needed = []
+    for argument, names in columns.items():
+        for name in names if isinstance(names, list) and names else [names]:
+            if not isinstance(name, Hashable) or name not in available:
+                listed = brief(list(available))
+                raise InputError(f"{argument} must name a column, but {brief(name)} is not among {listed}")
+            needed.append(name)
+    return list(dict.fromkeys(needed))
+
+
+class _PartitionJob:
+    def __init__(self, empty: bytes, columns: dict[str, Any]) -> None:
+        self._empty, self._columns = empty, columns
+
+    def __call__(self, partition: Any, number: int) -> bytes:
+        accumulator = from_bytes(self._empty)
+        if len(partition):
+            arguments = {argument: partition[names] for argument, names in self._columns.items()}
+            if isinstance(self._columns.get("group"), list):
+                keys = arguments["group"].itertuples(index=False, name=None)
+                arguments["group"] = np.fromiter(keys, object, len(partition))
+            try:
+                accumulator.update(**arguments)
+            except InputError as error:
+                error.args = (f"in partition {number}, {error}",)
+                raise
+        return accumulator.to_bytes()
+
+
+def _merged(first: bytes, *others: bytes) -> bytes:
+    return from_bytes(first).merge(*map(from_bytes, others)).to_bytes()

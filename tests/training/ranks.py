@@ -1,0 +1,135 @@
+"""What each process of `test_all_reduce.py` runs. Every scenario returns what the test should look at."""
+
+import math
+import os
+import pickle
+import socket
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+import streammetrics as sm
+from streammetrics.torch import all_reduce
+
+ROWS = 900
+
+
+def data():
+    rng = np.random.default_rng(6)
+    truth = rng.integers(0, 2, ROWS)
+    return truth, np.clip(rng.normal(0.4 + 0.2 * truth, 0.2), 0, 1), np.arange(ROWS) // 200
+
+
+def filled(rows):
+    truth, scores, groups = data()
+    metric = sm.Binary("probabilities")
+    metric.update(truth[rows], scores[rows], group=groups[rows])
+    return metric
+
+
+def uneven(rank, folder):
+    local = filled([slice(0, 0), slice(0, 250), slice(250, None)][rank])
+    before = local.to_bytes()
+    return all_reduce(local), all_reduce(local), local.to_bytes() == before
+
+
+def all_empty(rank, folder):
+    return all_reduce(sm.Regression())
+
+
+def learned_labels(rank, folder):
+    local = sm.Multiclass()
+    local.update(["abc"[rank]], ["c"])
+    return all_reduce(local)
+
+
+def subgroup(rank, folder):
+    local = sm.Summary()
+    local.update([10.0**rank])
+    return all_reduce(local, process_group=dist.new_group([1, 2]))
+
+
+def other_settings(rank, folder):
+    return all_reduce(sm.Binary("probabilities", threshold=0.7 if rank == 2 else 0.3))
+
+
+def row_window(rank, folder):
+    return all_reduce(sm.Summary(window=sm.RowWindow(10)))
+
+
+def too_many_groups(rank, folder):
+    local = sm.Summary(max_groups=2)
+    local.update([1.0], group=rank)
+    return all_reduce(local)
+
+
+def not_an_accumulator(rank, folder):
+    return all_reduce(None if rank == 1 else sm.Summary())
+
+
+def failure_while_merging(rank, folder):
+    def no_memory(data):
+        raise MemoryError("none left")
+
+    original = sm.torch.from_bytes
+    if rank == 1:
+        sm.torch.from_bytes = no_memory
+    try:
+        return all_reduce(sm.Summary())
+    finally:
+        sm.torch.from_bytes = original
+
+
+def bad_gpu_batch(rank, folder):
+    local = sm.Summary()
+    for value in (1.0, math.nan if rank == 2 else 1.0):
+        local._stage(tensor := torch.tensor(value), tensor, None, None, None)
+    return outcome(all_reduce, local), all_reduce(local)
+
+
+def checkpoint(rank, folder):
+    pooled = all_reduce(filled(slice(rank, 600, dist.get_world_size())))
+    if rank == 0:
+        torch.save({"metric": pooled.state_dict()}, folder / "checkpoint.pt")
+
+
+def resume(rank, folder):
+    local = sm.Binary("probabilities")
+    if rank == 0:
+        local.load_state_dict(torch.load(folder / "checkpoint.pt", weights_only=True)["metric"])
+    return all_reduce(local.merge(filled(slice(600 + rank, None, dist.get_world_size()))))
+
+
+def on_gpus(rank, folder):
+    local = sm.Summary()
+    local.update(torch.full((rank + 1,), 2.0, device="cuda"))
+    return all_reduce(local)
+
+
+def outcome(function, *arguments):
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return error
+
+
+def main(folder, backend, rank, size, *scenarios):
+    folder, rank = Path(folder), int(rank)
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    if backend == "nccl":
+        torch.cuda.set_device(rank)
+    meeting = (folder / f"meeting-{backend}-{size}").as_uri()
+    dist.init_process_group(backend, meeting, timedelta(seconds=300), int(size), rank)
+    outcomes = {name: outcome(globals()[name], rank, folder) for name in scenarios}
+    (folder / f"rank-{rank}.pickle").write_bytes(pickle.dumps(outcomes))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
