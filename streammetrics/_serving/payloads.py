@@ -24,8 +24,8 @@ from streammetrics._errors import FormatError, InputError, brief
 from streammetrics._inputs.arrays import Column
 from streammetrics._inputs.batch import Batch, Pair
 from streammetrics._inputs.keys import LONGEST_TEXT, Key, group_key, key_from_json, key_to_json
-from streammetrics._inputs.screen import Screen
-from streammetrics._inputs.times import EARLIEST, LATEST, screen_times
+from streammetrics._inputs.screen import Screen, score_range
+from streammetrics._inputs.times import EARLIEST, LATEST, as_seconds, screen_times
 from streammetrics._inputs.vocabulary import Vocabulary
 from streammetrics._serving.join import LABEL, PREDICTION, Limits, Pairs, objects
 from streammetrics._serving.memory import MemoryJoin
@@ -35,6 +35,7 @@ from streammetrics._tasks.binary import _positive_score
 from streammetrics._tasks.feeding import read_chunk
 from streammetrics._tasks.multiclass import Multiclass
 
+_NUMBER = struct.Struct("<d")
 _PLAIN_GROUPS = (type(None), str, int, tuple)
 
 
@@ -79,28 +80,25 @@ class Payloads:
         self._prediction_width = 0 if self._one_class and settings.input == "labels" else width
         self._scalars = settings.task == "binary" or (settings.task == "regression" and width == 1)
         self._times = int(self._window is not None)
-        self._pack_prediction = struct.Struct(f"<{self._times + self._prediction_width}d").pack
-        self._pack_truth = struct.Struct(f"<{self._truth_width}d").pack
         #: Roughly how many bytes a payload takes.
         self.size = 8 * (self._prediction_width + 2)
 
     def prediction(self, y_pred: Any, group: Any, time: Any, now: float) -> bytes:
-        checker, window = self._for_predictions, self._window
-        if type(group) in _PLAIN_GROUPS and self._is_plain(checker._plain_prediction, y_pred):
-            numbers: tuple[float, ...] | None = ()
-            if window is not None:
-                moment = now if time is None and window.clock == "wall" else time
-                numbers = (moment,) if type(moment) is float and EARLIEST <= moment <= now else None
-            if numbers is not None and self._prediction_width:
-                return self._pack_prediction(*numbers, y_pred) + _keys_json(group_key(group))
-            if numbers is not None:
-                return self._pack_prediction(*numbers) + _keys_json(group_key(group), group_key(y_pred))
+        """`predictions` for one row, with a short cut for values that are certainly valid."""
+        moment = self._plain_time(time, now)
+        if moment is not None and type(group) in _PLAIN_GROUPS:
+            if self._is_plain(self._for_predictions._plain_prediction, y_pred):
+                if self._prediction_width:
+                    return moment + _NUMBER.pack(y_pred) + _keys_json(group_key(group))
+                return moment + _keys_json(group_key(group), group_key(y_pred))
+            if (scores := self._plain_scores(y_pred)) is not None:
+                return moment + scores.tobytes() + _keys_json(group_key(group))
         return self.predictions(1, y_pred, group, time, now)[0]
 
     def label(self, y_true: Any) -> bytes:
         if not self._is_plain(self._for_truths._plain_truth, y_true):
             return self.labels(1, y_true)[0]
-        return self._pack_truth(y_true) + b"[]" if self._truth_width else _keys_json(group_key(y_true))
+        return _NUMBER.pack(y_true) + _keys_json() if self._truth_width else _keys_json(group_key(y_true))
 
     def predictions(self, count: int, y_pred: Any, group: Any, time: Any, now: float) -> np.ndarray:
         window = self._window
@@ -162,6 +160,29 @@ class Payloads:
 
     def _shaped(self, numbers: np.ndarray) -> np.ndarray:
         return numbers[:, 0] if self._scalars else numbers
+
+    def _plain_time(self, time: Any, now: float) -> bytes | None:
+        if self._window is None:
+            return b""
+        moment = now if time is None and self._window.clock == "wall" else as_seconds(time)
+        return _NUMBER.pack(moment) if moment is not None and EARLIEST <= moment <= now else None
+
+    def _plain_scores(self, y_pred: Any) -> np.ndarray | None:
+        """One row of `predict_proba` or of logits, as it is stored."""
+        settings, width = self._settings, len(self._settings.classes)
+        if settings.input == "labels" or settings.class_axis != -1:
+            return None
+        if type(y_pred) is list and set(map(type, y_pred)) == {float}:
+            y_pred = np.array(y_pred)
+        if type(y_pred) is not np.ndarray or y_pred.dtype.kind != "f" or y_pred.shape not in ((width,), (1, width)):
+            return None
+        scores, (low, high) = y_pred.astype("<f8").reshape(1, width), score_range(settings.input)
+        if not low <= scores.min() <= scores.max() <= high:
+            return None
+        if settings.task == "binary":
+            return _positive_score(scores, settings.input)
+        doubtful = settings.task == "multiclass" and settings.input == "probabilities" and abs(scores.sum() - 1) > 0.01
+        return None if doubtful else scores
 
     def _is_plain(self, test: Callable[[Any], bool], value: Any) -> bool:
         if self._settings.learns_labels:

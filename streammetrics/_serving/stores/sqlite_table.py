@@ -10,7 +10,6 @@ numbered in order of arrival, and their entries are packed by serial number:
 
 from __future__ import annotations
 
-import itertools
 import sqlite3
 from typing import Any
 
@@ -30,8 +29,8 @@ _DAMAGED = "the join's entries in the store are damaged"
 class SqliteTable:
     def __init__(self, db: sqlite3.Connection, number: int | None) -> None:
         self._db, self._ids, self._blocks = db, f"ids_{number}", f"blocks_{number}"
-        self._keys = self._serials = np.empty(0, np.int64)  # as of the last `find`
-        self._found = np.empty(0, _HEAD), objects([])
+        self._keys = self._places = np.empty(0, np.int64)  # as of the last `find`
+        self._found = np.empty(0, _HEAD), b""
 
     def create(self) -> None:
         self._db.execute(f"CREATE TABLE {self._ids} (key INTEGER PRIMARY KEY, serial INTEGER)")
@@ -49,43 +48,40 @@ class SqliteTable:
         known = np.flatnonzero(serials)
         # The newest block comes too, because `replace` fills it up.
         (newest,) = self._db.execute(f"SELECT coalesce(max(block), 0) FROM {self._blocks}").fetchone()
-        heads, payloads = self._load(np.append(serials[known], newest * _BLOCK))
+        heads, data = self._load(np.append(serials[known], newest * _BLOCK))
+        known = known[serials[known].argsort()]
         places = heads["serial"].searchsorted(serials[known])
         if (places >= len(heads)).any() or (heads["key"][places] != keys[known]).any():
             raise FormatError(_DAMAGED)
-        entries = Entries.absent(len(keys))
-        for column, stored in zip(entries, (heads["side"], heads["since"], payloads), strict=True):
-            column[known] = stored[places]
-        self._keys, self._serials, self._found = keys, serials, (heads, payloads)
+        entries, ends = Entries.absent(len(keys)), heads["size"].cumsum(dtype=np.int64)[places]
+        entries.sides[known], entries.since[known] = heads["side"][places], heads["since"][places]
+        entries.payloads[known] = _slices(data, ends - heads["size"][places], ends)
+        self._keys, self._places, self._found = keys, np.full(len(keys), -1), (heads, data)
+        self._places[known] = places
         return entries
 
     def replace(self, positions: np.ndarray, entries: Entries) -> None:
-        heads, payloads = self._found
-        keys, serials = self._keys[positions], self._serials[positions]
-        matched = entries.sides == MATCHED
-        kept = ~np.isin(heads["serial"], serials)
+        heads, data = self._found
+        places, matched = self._places[positions], entries.sides == MATCHED
+        untouched = np.ones(len(heads), bool)
+        untouched[places[places >= 0]] = False
+        data = _kept_payloads(heads, data, untouched)
 
         # A match stays in its place, so that it does not write to the table of ids.
-        new = np.flatnonzero(~matched | (serials == 0))
-        serials[new] = heads["serial"].max(initial=0) + 1 + np.arange(len(new))
-        new = new[keys[new].argsort()]
-        self._run(f"REPLACE INTO {self._ids} {{}}", keys[new], serials[new])
+        stays = matched & (places >= 0)
+        kept = untouched.copy()
+        kept[places[stays]] = True
+        for field, values in (("side", MATCHED), ("since", entries.since[stays]), ("size", 0)):
+            heads[field][places[stays]] = values
 
-        added, texts = np.empty(len(keys), _HEAD), entries.payloads.copy()
-        texts[matched] = b""
-        added["serial"], added["key"], added["since"], added["side"] = (
-            serials,
-            keys,
-            entries.since,
-            entries.sides,
-        )
-        added["size"] = np.fromiter(map(len, texts.tolist()), np.uint32, len(texts))
-        order = np.concatenate([heads["serial"][kept], serials]).argsort()
-        self._save(
-            heads["serial"],
-            np.concatenate([heads[kept], added]).take(order),
-            np.concatenate([payloads[kept], texts])[order],
-        )
+        payloads = np.where(matched, objects([b""]), entries.payloads)[~stays].tolist()
+        added = np.empty(len(payloads), _HEAD)
+        added["serial"] = heads["serial"].max(initial=0) + 1 + np.arange(len(added))
+        added["key"], added["side"] = self._keys[positions[~stays]], entries.sides[~stays]
+        added["since"], added["size"] = entries.since[~stays], list(map(len, payloads))
+        order = added["key"].argsort()
+        self._run(f"REPLACE INTO {self._ids} {{}}", added["key"][order], added["serial"][order])
+        self._save(heads["serial"], np.concatenate([heads.compress(kept), added]), b"".join([data, *payloads]))
 
     def count_overdue(self, through: float) -> int:
         return len(self._oldest(False, through, 0, 2**62))
@@ -94,9 +90,9 @@ class SqliteTable:
         oldest = self._oldest(matched, through, at_least, max(at_least, MOST_SWEPT))
         if len(oldest):
             self._run(f"DELETE FROM {self._ids} WHERE key IN ({{}})", np.sort(oldest["key"]))
-            heads, payloads = self._load(oldest["serial"])
+            heads, data = self._load(oldest["serial"])
             kept = ~np.isin(heads["serial"], oldest["serial"])
-            self._save(heads["serial"], heads[kept], payloads[kept])
+            self._save(heads["serial"], heads[kept], _kept_payloads(heads, data, kept))
         return len(oldest)
 
     def _oldest(self, matched: bool, through: float, at_least: int, at_most: int) -> np.ndarray:
@@ -114,30 +110,29 @@ class SqliteTable:
         cursor.close()
         return np.concatenate(runs)[:at_most]
 
-    def _load(self, serials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _load(self, serials: np.ndarray) -> tuple[np.ndarray, bytes]:
         """The heads and payloads of the whole blocks that hold these serials, in order."""
         query = f"SELECT heads, payloads FROM ({{}}) CROSS JOIN {self._blocks} ON block = column1"
-        rows = self._run(query, np.unique(serials // _BLOCK))
+        rows = self._run(query, _blocks_of(np.sort(serials))[0])
         heads, data = _heads(rows), b"".join([row[1] for row in rows])
-        ends = [0, *heads["size"].cumsum().tolist()]
-        if ends[-1] != len(data):
+        if heads["size"].sum() != len(data):
             raise FormatError(_DAMAGED)
-        return heads, objects([data[start:stop] for start, stop in itertools.pairwise(ends)])
+        return heads, data
 
-    def _save(self, loaded: np.ndarray, heads: np.ndarray, payloads: np.ndarray) -> None:
+    def _save(self, loaded: np.ndarray, heads: np.ndarray, data: bytes) -> None:
         """Write entries, sorted by serial, in place of the blocks that held the serials `loaded`."""
-        blocks, starts = np.unique(heads["serial"] // _BLOCK, return_index=True)
-        self._run(f"DELETE FROM {self._blocks} WHERE block IN ({{}})", np.setdiff1d(loaded // _BLOCK, blocks))
-        matched = heads["side"] == MATCHED
-        spans = list(itertools.pairwise([*starts.tolist(), len(heads)]))
-        packed, texts, size = heads.tobytes(), payloads.tolist(), _HEAD.itemsize
+        blocks, starts = _blocks_of(heads["serial"])
+        emptied = np.setdiff1d(_blocks_of(loaded)[0], blocks, assume_unique=True)
+        self._run(f"DELETE FROM {self._blocks} WHERE block IN ({{}})", emptied)
+        matched, edges = heads["side"] == MATCHED, np.append(starts, len(heads))
+        offsets = np.append(0, heads["size"].cumsum(dtype=np.int64))[edges]
         self._run(
             f"REPLACE INTO {self._blocks} {{}}",
             blocks,
             np.logical_or.reduceat(~matched, starts),
             np.logical_or.reduceat(matched, starts),
-            objects([packed[start * size : stop * size] for start, stop in spans]),
-            objects([b"".join(texts[start:stop]) for start, stop in spans]),
+            _slices(heads.tobytes(), edges[:-1] * _HEAD.itemsize, edges[1:] * _HEAD.itemsize),
+            _slices(data, offsets[:-1], offsets[1:]),
         )
 
     def _run(self, statement: str, *columns: np.ndarray) -> list[Any]:
@@ -159,6 +154,21 @@ class SqliteTable:
 
 def _heads(rows: list[Any]) -> np.ndarray:
     try:
-        return np.frombuffer(b"".join([row[0] for row in rows]), _HEAD)
+        return np.frombuffer(bytearray().join([row[0] for row in rows]), _HEAD)
     except (ValueError, TypeError) as error:
         raise FormatError(_DAMAGED) from error
+
+
+def _blocks_of(serials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct blocks of sorted serials, and where each begins among them."""
+    blocks = serials // _BLOCK
+    starts = np.flatnonzero(np.diff(blocks, prepend=-1))
+    return blocks[starts], starts
+
+
+def _slices(data: bytes, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    return objects([data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)])
+
+
+def _kept_payloads(heads: np.ndarray, data: bytes, kept: np.ndarray) -> bytes:
+    return np.frombuffer(data, np.uint8)[kept.repeat(heads["size"].astype(np.intp))].tobytes()

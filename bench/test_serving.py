@@ -1,0 +1,162 @@
+"""What `Shared` costs a request, and how fast late labels are joined."""
+
+import contextlib
+import itertools
+import statistics
+import threading
+import time
+import uuid
+
+import numpy as np
+import prometheus_client
+import pytest
+from prometheus_client import CollectorRegistry, Counter, generate_latest
+
+import streammetrics as sm
+from streammetrics.prometheus import Collector
+from tests.serving.servers import RedisServer
+
+ROWS = 100_000
+PLAIN, COUNTER = "a plain accumulator", "prometheus_client, multiprocess counter"
+
+random = np.random.default_rng(0)
+TRUTHS, SCORES = random.integers(2, size=ROWS), random.random(ROWS)
+PREDICTIONS = {"labels": (SCORES >= 0.5).astype(int), "probabilities": SCORES}
+GROUPS = [f"country-{code}" for code in random.integers(20, size=ROWS)]
+
+
+def warmed(kind, store):
+    shared = sm.Shared(sm.Binary(kind), store)
+    shared.warm_up()
+    return shared
+
+
+@pytest.fixture
+def counter(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
+    monkeypatch.setattr(prometheus_client.values, "ValueClass", prometheus_client.values.MultiProcessValue())
+    return Counter("predictions", "Predictions made.", ["group"], registry=None)
+
+
+@pytest.mark.parametrize("grouped", [False, True], ids=["pooled", "grouped"])
+@pytest.mark.parametrize("kind", PREDICTIONS)
+def test_update_one(compare, tmp_path, counter, kind, grouped):
+    """Our time includes a flush, which a server pays once a second and not every 100,000 rows."""
+    rows = list(zip(TRUTHS.tolist(), PREDICTIONS[kind].tolist(), GROUPS, strict=True))
+    children = {group: counter.labels(group) for group in GROUPS}  # much quicker than labels() each time
+
+    def feed(metrics):
+        if grouped:
+            for truth, prediction, group in rows:
+                metrics.update_one(truth, prediction, group=group)
+        else:
+            for truth, prediction, _ in rows:
+                metrics.update_one(truth, prediction)
+
+    def count():
+        if grouped:
+            for _, _, group in rows:
+                children[group].inc()
+        else:
+            child = children[GROUPS[0]]
+            for _, _, _ in rows:
+                child.inc()
+
+    plain = sm.Binary(kind)
+    with warmed(kind, tmp_path / "metrics.db") as shared:
+        compare(
+            f"`Shared.update_one`, 100,000 {kind}{' in 20 groups' * grouped} and a flush",
+            lambda: (feed(shared), shared.flush()),
+            {PLAIN: lambda: feed(plain), COUNTER: count},
+            targets={PLAIN: 1 / 1.5, COUNTER: 1},
+            rounds=9,
+        )
+    assert shared.compute().count % ROWS == 0
+
+
+@contextlib.contextmanager
+def scraping(shared, interval):
+    registry, stop, pages = CollectorRegistry(), threading.Event(), []
+    registry.register(Collector(shared))
+
+    def scrape():
+        while not stop.wait(interval):
+            pages.append(len(generate_latest(registry)))
+
+    thread = threading.Thread(target=scrape)
+    thread.start()
+    try:
+        yield pages
+    finally:
+        stop.set()
+        thread.join()
+
+
+@pytest.mark.parametrize("rate", [None, 5000], ids=["flat out", "paced"])
+def test_update_one_latency(record, tmp_path, rate):
+    """Paced calls sleep in between, as a server's do, so more of them meet a flush or a scrape."""
+    rows = itertools.cycle(zip(TRUTHS.tolist(), SCORES.tolist(), GROUPS, strict=True))
+    clock, nanoseconds = time.perf_counter_ns, []
+    with warmed("probabilities", tmp_path / "metrics.db") as shared, scraping(shared, 0.25) as pages:
+        end = clock() + 5e9
+        for truth, score, group in rows:
+            start = clock()
+            shared.update_one(truth, score, group=group)
+            nanoseconds.append(clock() - start)
+            if start > end:
+                break
+            if rate:
+                time.sleep(1 / rate)
+    assert pages and shared.compute().count == len(nanoseconds)
+    median, tail, worst = np.quantile(nanoseconds, [0.5, 0.999, 1]) / 1000
+    record(
+        f"`Shared.update_one` in 20 groups, {len(nanoseconds) / 5:,.0f} a second, beside {len(pages)} scrapes in 5 s",
+        f"median {median:.1f} µs, 99.9% {tail:,.0f} µs, worst {worst / 1000:.1f} ms",
+    )
+
+
+def test_record_prediction(record, tmp_path):
+    rows = list(zip(new_ids("UUID strings", 0), SCORES.tolist(), GROUPS, strict=True))
+    seconds = []
+    with sm.Shared(sm.Binary("probabilities"), tmp_path / "metrics.db", flush_interval="1h") as shared:
+        for _ in range(5):
+            start = time.perf_counter()
+            for id_, score, group in rows:
+                shared.record_prediction(id_, score, group=group)
+            seconds.append(time.perf_counter() - start)
+            shared.flush()
+    assert shared.join_status().pending == ROWS
+    record("`record_prediction`, one UUID string and a group", f"{statistics.median(seconds) / ROWS * 1e6:.1f} µs")
+
+
+def new_ids(kind, batch):
+    if kind == "integers":
+        return np.arange(batch * ROWS, (batch + 1) * ROWS)
+    return [str(uuid.UUID(bytes=raw)) for raw in np.frombuffer(random.bytes(16 * ROWS), "V16").tolist()]
+
+
+@pytest.mark.parametrize(
+    ("store", "ids", "batches"), [("SQLite", "integers", 10), ("SQLite", "UUID strings", 10), ("Redis", "integers", 2)]
+)
+def test_join(record, tmp_path, store, ids, batches):
+    """All the predictions wait in the store before the first label comes. A batch's labels are shuffled."""
+    predicted = [new_ids(ids, batch) for batch in range(batches)]
+    order = random.permutation(ROWS)
+    labelled = [batch[order] if ids == "integers" else [batch[row] for row in order] for batch in predicted]
+    with contextlib.ExitStack() as stack:
+        location = tmp_path / "metrics.db" if store == "SQLite" else stack.enter_context(RedisServer(tmp_path)).url
+        shared = stack.enter_context(warmed("probabilities", location))
+        start = time.perf_counter()
+        for batch in predicted:
+            shared.record_prediction(batch, SCORES)
+            shared.flush()
+        for batch in labelled:
+            shared.record_label(batch, TRUTHS[order])
+            shared.flush()
+        rate = batches * ROWS / (time.perf_counter() - start)
+        assert shared.compute().count == batches * ROWS
+    record(
+        f"Joining {batches * ROWS:,} pairs by {ids} on {store}, in batches of 100,000",
+        f"{rate:,.0f} pairs a second",
+        f"100,000, {'met' if rate >= 100_000 else 'MISSED'}" if store == "SQLite" else "",
+    )
