@@ -10,6 +10,8 @@ _lines = []
 
 
 def _seconds_per_call(function, calls):
+    if hasattr(function, "prepare"):
+        function.prepare()
     start = time.perf_counter()
     for _ in range(calls):
         function()
@@ -32,6 +34,7 @@ def compare(benchmark):
     """`compare(work, ours, {peer name: function}, targets={peer name: least ratio})`.
 
     A peer may be a list of functions, one for each of its settings, and the fastest counts.
+    A function's `prepare` attribute, if it has one, is called before each round and is not timed.
     Returns our median seconds per call.
     """
 
