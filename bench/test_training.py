@@ -30,6 +30,10 @@ CPU_CASES = {
         sm.Multiclass(10), labels(10, 256), labels(10, 256),
         [torcheval.MulticlassConfusionMatrix(10), torcheval.MulticlassF1Score(num_classes=10, average="macro")],
     ),
+    'Multiclass(10, input="logits", metrics="accuracy")': lambda: (
+        sm.Multiclass(10, input="logits", metrics="accuracy"), labels(10, 256), torch.randn(256, 10),
+        [torcheval.MulticlassAccuracy()],
+    ),
 }  # fmt: skip
 
 
@@ -51,8 +55,7 @@ def compare_on_gpu(compare, work, steps, ours, truth, prediction, peers, target)
     def our_steps():
         for _ in range(steps):
             ours.update(truth, prediction)
-        with ours._lock:
-            ours._settled()
+        ours.compute()
 
     def their_steps():
         for _ in range(steps):

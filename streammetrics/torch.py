@@ -27,7 +27,8 @@ def all_reduce(accumulator: _Task, /, process_group: dist.ProcessGroup | None = 
     """
     if not (dist.is_available() and dist.is_initialized()):
         return _empty_pool(accumulator).merge(accumulator)
-    if dist.get_rank(process_group) < 0:
+    group = dist.group.WORLD if process_group is None else process_group
+    if group is None or dist.get_rank(group) < 0:
         raise InputError("this rank is not in process_group, so it must not call all_reduce with it")
     # A rank that fails goes on taking part, since the others would wait for it for ever.
     failure: Exception | None = None
@@ -35,11 +36,11 @@ def all_reduce(accumulator: _Task, /, process_group: dist.ProcessGroup | None = 
         pooled, own = _empty_pool(accumulator), accumulator.to_bytes()
     except Exception as error:
         failure = error
-    _raise_together(failure, process_group)
-    for rank, data in _exchange(own, process_group):
+    _raise_together(failure, group)
+    for rank, data in _exchange(own, group):
         if failure is None:
             failure = _merge(pooled, data, rank)
-    _raise_together(failure, process_group)
+    _raise_together(failure, group)
     return pooled
 
 
@@ -60,7 +61,7 @@ def _merge(pooled: Accumulator, data: bytes, rank: int) -> Exception | None:
     return None
 
 
-def _raise_together(failure: Exception | None, group: dist.ProcessGroup | None) -> None:
+def _raise_together(failure: Exception | None, group: dist.ProcessGroup) -> None:
     """Raise this rank's own failure, or else that of the first rank to have one."""
     report = b"" if failure is None else json.dumps([type(failure).__name__, str(failure)]).encode()
     reports = list(_exchange(report, group))
@@ -72,12 +73,9 @@ def _raise_together(failure: Exception | None, group: dist.ProcessGroup | None) 
         raise _ERRORS.get(kind, StreamMetricsError)(f"all_reduce failed on rank {rank} with {kind}: {message}")
 
 
-def _exchange(own: bytes, group: dist.ProcessGroup | None) -> Iterator[tuple[int, bytes]]:
+def _exchange(own: bytes, group: dist.ProcessGroup) -> Iterator[tuple[int, bytes]]:
     """The bytes of each rank that has any, in order. One at a time, so memory does not grow with the ranks."""
-    # The configuration reads like "cuda:nccl" or "cpu:gloo,cuda:gloo".
-    devices = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
-    device = torch.device("cpu" if "cpu" in devices else devices[0])
-    ranks = dist.get_process_group_ranks(group or dist.group.WORLD)
+    device, ranks = _device(group), dist.get_process_group_ranks(group)
     sizes = torch.zeros(len(ranks), dtype=torch.int64, device=device)
     sizes[dist.get_rank(group)] = len(own)
     dist.all_reduce(sizes, group=group)
@@ -89,3 +87,10 @@ def _exchange(own: bytes, group: dist.ProcessGroup | None) -> Iterator[tuple[int
                 data = torch.empty(size, dtype=torch.uint8, device=device)
             dist.broadcast(data, rank, group)
             yield rank, data.numpy(force=True).tobytes()
+
+
+def _device(group: dist.ProcessGroup) -> torch.device:
+    """The CPU if the group can send from it, and otherwise this rank's accelerator."""
+    # The configuration reads like "cuda:nccl" or "cpu:gloo,cuda:gloo".
+    kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+    return torch.device("cpu") if "cpu" in kinds else group.bound_device_id or torch.device(kinds[0])

@@ -30,6 +30,7 @@ from streammetrics._windows.state import NoRoomError, State
 SMALLEST_FOR_DEVICE = 1 << 17
 _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _REALS = _FLOATS | {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+_NATIVE = _REALS - {torch.float16, torch.bfloat16}
 
 
 def ship(reader: Reader, y_true: Any, y_pred: torch.Tensor, weight: Any, group: Any, moment: Any) -> Shipment:
@@ -40,6 +41,10 @@ def ship(reader: Reader, y_true: Any, y_pred: torch.Tensor, weight: Any, group: 
         batch = Batch(reader.pair(_hollow(y_true), _hollow(y_pred)), None, group)
         counted = Counted(link, *_lined_up(reader, y_true, y_pred), reader.settings)
         add_to = partial(_add_counts, reader=reader, batch=batch, counted=counted)
+    elif reader.direct and weight is None and group is None and moment is None and _flat(link, y_true, y_pred):
+        prediction = link.fetch(y_pred).numpy().reshape(-1)
+        truth = prediction if y_true is y_pred else link.fetch(y_true).numpy().reshape(-1)
+        add_to = partial(_add_flat, reader=reader, truth=truth, prediction=prediction)
     else:
         reducible = large and _reducible(link, reader, y_true, y_pred)
         batch = _travelling_batch(link, reader, y_true, _hollow(y_pred) if reducible else y_pred, weight, group, moment)
@@ -77,6 +82,13 @@ def _fetched(link: Link, value: Any) -> Any:
 def _hollow(tensor: torch.Tensor) -> np.ndarray:
     """An array of the tensor's shape that takes no memory."""
     return np.broadcast_to(np.float32(0), tensor.shape)
+
+
+def _flat(link: Link, y_true: Any, y_pred: torch.Tensor) -> bool:
+    """Whether one kernel can read both as they arrive, as with a batch of labels or a loss."""
+    if y_pred.ndim > 1 or y_pred.dtype not in _NATIVE:
+        return False
+    return link.reaches(y_true) and y_true.shape == y_pred.shape and y_true.dtype in _NATIVE
 
 
 def _has_wide_rows(reader: Reader) -> bool:
@@ -125,6 +137,11 @@ def _class_numbers(reader: Any, batch: Batch) -> np.ndarray:
     lenient = Screen(0, omit=False)
     lenient.ignore(np.ones(batch.size, bool))
     return reader._labels.encode("y_true", batch.truth.take(0, batch.size), lenient)
+
+
+def _add_flat(state: State, reader: Reader, truth: np.ndarray, prediction: np.ndarray) -> None:
+    if not (state.has_place(None) and reader.add_directly(truth, prediction, state.bundle)):
+        feed(state, reader, Batch(reader.pair(truth, prediction)))
 
 
 def _add_counts(state: State, reader: Reader, batch: Batch, counted: Counted) -> None:

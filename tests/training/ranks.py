@@ -44,7 +44,8 @@ def all_empty(rank, folder):
 def learned_labels(rank, folder):
     local = sm.Multiclass()
     local.update(["abc"[rank]], ["c"])
-    return all_reduce(local)
+    with torch.inference_mode():  # as in a validation loop
+        return all_reduce(local)
 
 
 def subgroup(rank, folder):

@@ -58,6 +58,16 @@ def test_the_error_is_the_cpus_and_names_the_batch(gpu, small_blocks, case):
     assert metric.compute().count == 240
 
 
+@pytest.mark.parametrize(("task", "value"), [(sm.Binary, 2.0), (sm.Regression, math.inf)])
+def test_a_bad_flat_batch_names_its_row(gpu, task, value):
+    metric, truth = task(), gpu.put([0, 1, 1])
+    for prediction in ([0.0, 1.0, 0.0], [0.0, 1.0, value], [1.0, 1.0, 1.0]):
+        metric.update(truth, gpu.put(prediction))
+    with pytest.raises(sm.InputError, match=r"GPU batch 2 .*y_pred .* at row 2"):
+        metric.compute()
+    assert metric.compute().count == 6
+
+
 @pytest.fixture
 def spoilt(gpu):
     metric = sm.Summary(window=sm.TimeWindow("1h"))
@@ -136,6 +146,15 @@ def test_update_one_and_evaluate_check_at_the_call(gpu):
     for call in (sm.Summary().update_one, sm.Summary().evaluate):
         with pytest.raises(sm.InputError, match="missing"):
             call(gpu.put(math.nan))
+
+
+def test_rows_without_a_group_need_a_place_too(gpu):
+    metric, ones = sm.Binary(max_groups=1), gpu.put([1] * 8)
+    metric.update(ones, ones, group="a")
+    metric.update(ones, ones)
+    with pytest.raises(sm.InputError, match=r"GPU batch 2 .*max_groups=1"):
+        metric.compute()
+    assert metric.compute().count == 8
 
 
 @pytest.mark.parametrize("weight", [None, 1.0], ids=["counted", "whole"])

@@ -61,6 +61,8 @@ SMALL = {
     "integer scores": lambda: (sm.Multiclass(3, input="scores"), labels(3, 200), labels(9, 200, 3)),
     "multilabel": lambda: (sm.Multilabel(3, input="probabilities"), labels(2, 200, 3), torch.rand(200, 3)),
     "regression": lambda: (sm.Regression(n_outputs=2), torch.randn(200, 2), torch.randn(200, 2)),
+    "one output": lambda: (sm.Regression(), torch.randn(400)[::2], torch.randn(200).double()),
+    "losses": lambda: (sm.Summary(), torch.randn(200)),
     "summary": lambda: (sm.Summary(quantiles=0.5), torch.randn(10, 20).bfloat16()),
 }
 EXTRAS = {
@@ -152,6 +154,13 @@ def test_masks_match_scikit_learn(gpu, small_blocks, dtype, group):
     result = check(gpu, sm.Multiclass(5, ignore_label=255), truth.to(dtype), predicted.to(dtype), group=group)
     expected = reference.confusion_matrix(truth[:, 1:].flatten(), predicted[:, 1:].flatten())
     np.testing.assert_array_equal(result.confusion_matrix(), expected)
+
+
+def test_a_mask_that_is_all_ignored_takes_no_group(gpu, small_blocks):
+    metric, padding, ones = sm.Binary(ignore_label=255, max_groups=1), gpu.put([255] * 8), gpu.put([1] * 8)
+    metric.update(padding, ones, group="a")
+    metric.update(ones, ones, group="b")
+    assert list(metric.compute_groups()) == ["b"]
 
 
 def test_a_narrow_dtype_does_not_wrap_the_ignored_label(gpu, small_blocks):
