@@ -1,12 +1,14 @@
 """The `streammetrics` command."""
 
+import atexit
+import gc
 import importlib.util
 import io
 import sys
 
 from streammetrics._extras import require
 
-_NEEDED = ("click", "rich", "polars")
+_NEEDED = ("click", "rich", "polars", "jinja2", "matplotlib")
 
 
 def main() -> None:
@@ -19,10 +21,20 @@ def main() -> None:
         sys.exit(2)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for labels that the terminal has no letters for
+    _start_and_stop_quickly()
 
     from streammetrics._cli.options import streammetrics
 
     streammetrics(prog_name="streammetrics")
+
+
+def _start_and_stop_quickly() -> None:
+    """Settings for the whole process, which the library itself has no business changing."""
+    # numba and polars make many long-lived objects, which the collector would walk again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # numba loads this, where it is installed, only to look for BLAS. No kernel uses that.
+    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
 
 
 if __name__ == "__main__":

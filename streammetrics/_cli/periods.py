@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from datetime import timedelta
@@ -38,7 +39,7 @@ class Panes:
         edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
         if len(self.panes.keys() | numbers[edges[:-1]].tolist()) > MOST_PERIODS:
             raise InputError(f"the log has more than {MOST_PERIODS:,} periods. Choose a longer --every")
-        for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        for start, stop in itertools.pairwise(edges):
             self._pane(int(numbers[start])).update(**take(arguments, slice(start, stop)))
 
     def _numbers(self, seconds: np.ndarray) -> np.ndarray:

@@ -15,33 +15,13 @@ from streammetrics._inputs.times import EPOCH
 
 #: The metrics that stand for a task, the most telling first.
 _HEADLINES = (
-    *(
-        "f1",
-        "precision",
-        "recall",
-        "accuracy",
-        "f1_macro",
-        "f1_micro",
-        "subset_accuracy",
-        "roc_auc",
-        "log_loss",
-    ),
+    *("f1", "precision", "recall", "accuracy", "f1_macro", "f1_micro", "subset_accuracy", "roc_auc", "log_loss"),
     *("average_precision", "ks", "mae", "rmse", "r2", "bias", "mean", "std", "min", "max"),
 )
 _MOST_HEADLINES = 6
+#: The metrics for which more is worse.
 _ERRORS = {
-    *(
-        "fpr",
-        "fnr",
-        "log_loss",
-        "brier",
-        "ece",
-        "perplexity",
-        "hamming_loss",
-        "max_error",
-        "median_ae",
-        "bias",
-    ),
+    *("fpr", "fnr", "log_loss", "brier", "ece", "perplexity", "hamming_loss", "max_error", "median_ae", "bias"),
     *("mae", "mse", "rmse", "mape", "smape", "wape", "msle", "rmsle", "mean", "std", "var", "max", "sum"),
 }
 
@@ -87,9 +67,8 @@ class Report:
             usual = [name for name in usual if name != "f1_micro"]
         chosen = kept if len(kept) <= _MOST_HEADLINES or not usual else usual
         watched = [rule.metric for rule in self.rules]
-        return list(dict.fromkeys([*watched, *sorted(chosen, key=lambda name: name not in usual[:1])]))[
-            :_MOST_HEADLINES
-        ]
+        chosen = sorted(chosen, key=lambda name: name not in usual[:1])
+        return list(dict.fromkeys([*watched, *chosen]))[:_MOST_HEADLINES]
 
     def worst_groups(self) -> list[str]:
         """The groups, worst first by the first headline.

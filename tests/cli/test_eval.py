@@ -257,7 +257,9 @@ def test_bad_usage_says_what_to_change(cli, log, flags, message):
 
 
 def test_help_loads_nothing_heavy():
-    done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "eval", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "eval", "--help"], capture_output=True, text=True
+    )
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "--labels-from" in done.stdout and "click" in loaded
     assert not loaded & {"numba", "numpy", "polars", "matplotlib"}

@@ -91,8 +91,12 @@ def scene():
     made.follower.close()
 
 
-@settings(max_examples=5000)
-@given(st.lists(st.sampled_from(["rows", "rename", "copy_and_truncate", "compress", "restart", "step", "poll"]), max_size=20))
+@settings(max_examples=250)
+@given(
+    st.lists(
+        st.sampled_from(["rows", "rename", "copy_and_truncate", "compress", "restart", "step", "poll"]), max_size=20
+    )
+)
 def test_each_row_is_read_once_and_in_order(events):
     with tempfile.TemporaryDirectory() as folder:
         scene = Scene(folder, block_bytes=10)

@@ -2,13 +2,16 @@
 
 import csv
 import io
+import itertools
 import json
 import subprocess
 import sys
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streammetrics._cli.logs import delimited, jsonlines
 from streammetrics._cli.logs.text import TextLog
 from tests.cli.support import PATIENCE, ROOT
 
@@ -17,11 +20,19 @@ TEXT = st.text('x1é",;\t\n\\{ ', max_size=6).map(lambda text: "v" + text)
 CUTS = st.lists(st.integers(0, 400), max_size=8)
 
 
+@pytest.fixture(scope="module", params=[3, 20, 1 << 16])
+def piece_bytes(request):
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (delimited, jsonlines):
+            patch.setattr(module, "PIECE_BYTES", request.param)
+        yield
+
+
 def read(data, cuts, encoding="utf-8"):
     """The rows and bad lines. At each cut the reader is saved, and a new one goes on."""
     edges = [0, *sorted(min(cut, len(data)) for cut in cuts), len(data)]
     log, blocks = TextLog("log", NAMES, encoding), []
-    for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+    for start, stop in itertools.pairwise(edges):
         blocks += log.feed(data[start:stop])
         saved, log = json.dumps(log.to_json()), TextLog("log", NAMES, encoding)
         log.restore(json.loads(saved))
@@ -30,7 +41,8 @@ def read(data, cuts, encoding="utf-8"):
     return rows, sum(block.rejects.count for block in blocks)
 
 
-@settings(max_examples=150)
+@pytest.mark.usefixtures("piece_bytes")
+@settings(max_examples=70)
 @given(
     st.lists(st.tuples(TEXT, TEXT, TEXT), max_size=10),
     st.sampled_from(",;\t|"),
@@ -53,7 +65,8 @@ FLOATS = st.floats(-1e20, 1e20).map(lambda value: float(f"{value:.12g}"))
 VALUES = st.one_of(TEXT, st.none(), st.booleans(), st.integers(-(10**18), 10**18), FLOATS)
 
 
-@settings(max_examples=100)
+@pytest.mark.usefixtures("piece_bytes")
+@settings(max_examples=40)
 @given(st.lists(st.tuples(VALUES, VALUES), min_size=1, max_size=8), CUTS)
 def test_json_reads_the_same_beside_a_nan_as_without(rows, cuts):
     def log(other):
@@ -62,7 +75,8 @@ def test_json_reads_the_same_beside_a_nan_as_without(rows, cuts):
     assert read(log(float("nan")), cuts) == read(log(0), [])
 
 
-@settings(max_examples=150)
+@pytest.mark.usefixtures("piece_bytes")
+@settings(max_examples=70)
 @given(st.lists(st.sampled_from(["1,2,3", "1,2", "1,2,3,4", "", '1,2",3', '1,"2",3', '"1,2,3']), max_size=12), CUTS)
 def test_no_line_is_lost_or_counted_twice(lines, cuts):
     rows, bad = read("\n".join(["a,b,c", *lines]).encode(), cuts)

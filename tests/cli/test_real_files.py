@@ -277,7 +277,9 @@ def test_times_without_an_offset_are_in_the_timezone(cli):
 
 def test_parquet_times_keep_their_zone(cli):
     buffer = io.BytesIO()
-    pd.DataFrame({"label": [True], "guess": [1.0], "t": [pd.Timestamp("2024-03-05 23:30", tz="America/Lima")]}).to_parquet(buffer)
+    pd.DataFrame(
+        {"label": [True], "guess": [1.0], "t": [pd.Timestamp("2024-03-05 23:30", tz="America/Lima")]}
+    ).to_parquet(buffer)
     write("log", buffer.getvalue())
     assert cli("eval log", LABELS, "--time t --every 1d --json").json["start"].startswith("2024-03-06")
 

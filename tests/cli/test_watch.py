@@ -231,7 +231,9 @@ def test_prometheus(watch):
 
     watch(script(), "log", LABELS, f"--group g --labels-from labels --id id --prometheus {port}")
     samples = [sample for family in text_string_to_metric_families(scrapes[0]) for sample in family.samples]
-    found = {(sample.name.removeprefix("streammetrics_"), json.dumps(sample.labels)): sample.value for sample in samples}
+    found = {
+        (sample.name.removeprefix("streammetrics_"), json.dumps(sample.labels)): sample.value for sample in samples
+    }
     for name in ("f1", "rows_total", "skipped_rows_total", "join_matched_total", "join_pending"):
         assert found[name, "{}"] == 1
     assert found["group_recall", json.dumps({"group": 'a"\nb'})] == 1

@@ -1,7 +1,8 @@
 """CSV and its relatives.
 
 polars reads a block once the block is known to be regular, since it would pad short rows and cut long
-ones in silence. Any other block goes through the `csv` module, which can say which line is wrong.
+ones in silence. The pieces of any other that are irregular go through the `csv` module, which can say
+which line is wrong.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from streammetrics._cli.logs.rows import (
     BLOCK_BYTES,
     LONGEST_RECORD,
     NOT_UTF8,
+    PIECE_BYTES,
     BadRow,
     Rejects,
     Rows,
@@ -57,18 +59,32 @@ class Delimited:
     def to_json(self) -> dict[str, Any]:
         return {"format": "delimited", "separator": self._separator, "header": self._header}
 
-    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> Iterator[tuple[Rows, int]]:
+    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> tuple[Rows, int]:
         """Rows and the bytes that they took, from whole lines that start at `line`.
 
         A record whose quote is still open is left over, unless the log has `ended`.
         """
+        total = _total_row(data) if ended else None
+        total_line = None if total is None else line + total
+        pieces, start = [], 0
         end = _before_open_quote(data)
-        rows = self._parse_regular(data[:end], line) if end and not (ended and _total_row(data)) else None
-        if rows is not None:
-            yield rows, end
-            data, line = data[end:], line + (data.count(b"\n", 0, end) if end < len(data) else 0)
-        if data:
-            yield self._parse_irregular(data, line, paused, ended)
+        if end and total is None and (rows := self._parse_regular(data[:end], line)):
+            if end == len(data):
+                return rows, end
+            pieces, start, line = [rows], end, line + data.count(b"\n", 0, end)
+        length = PIECE_BYTES
+        while True:
+            stop = data.find(b"\n", start + length) + 1 or len(data)
+            piece, last = data[start:stop], stop == len(data)
+            end = _before_open_quote(piece)
+            rows = self._parse_regular(piece[:end], line) if end and not last and total is None else None
+            if rows is None:
+                rows, end = self._parse_irregular(piece, line, total_line, paused and last, ended and last)
+            pieces.append(rows)
+            if last:
+                return Rows.joined(pieces), start + end
+            start, line = start + end, line + piece.count(b"\n", 0, end)
+            length = PIECE_BYTES if end else 2 * len(piece)  # until the open quote closes
 
     def _parse_regular(self, data: bytes, line: int) -> Rows | None:
         width = len(self._header)
@@ -118,10 +134,11 @@ class Delimited:
         known = {"", *map(fold, self._header)}
         return len(words) > 10_000 or any(fold(word) in known for word in words)
 
-    def _parse_irregular(self, data: bytes, line: int, paused: bool, ended: bool) -> tuple[Rows, int]:
+    def _parse_irregular(
+        self, data: bytes, line: int, total_line: int | None, paused: bool, ended: bool
+    ) -> tuple[Rows, int]:
         raw = data.splitlines(keepends=True)
         lines = [text.decode(errors="surrogateescape") for text in raw]
-        total = _total_row(data) if ended else None
         cells: list[str | None] = []
         starts, rejects, read = [], Rejects(), 0
         for start, read, fields in self._records(lines, paused, ended):  # noqa: B007
@@ -129,7 +146,7 @@ class Delimited:
                 problem = fields
             elif not "".join(fields).strip() or self._is_header(fields):
                 continue
-            elif start == total:
+            elif line + start == total_line:
                 problem = "it looks like a row of totals"
             elif len(fields) < self._width or "".join(fields[len(self._header) :]).strip():
                 problem = f"the header has {self._width} fields and this row has {len(fields)}"

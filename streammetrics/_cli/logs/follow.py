@@ -189,11 +189,7 @@ class FileFollower:
         }
 
     def restore(self, stored: dict[str, Any]) -> None:
-        self._inode, self._offset, self._modified = (
-            stored["inode"],
-            int(stored["offset"]),
-            int(stored["modified"]),
-        )
+        self._inode, self._offset, self._modified = stored["inode"], int(stored["offset"]), int(stored["modified"])
         self._landmark, self._fresh = stored["landmark"].encode("latin-1"), bool(stored["fresh"])
         self._log.restore(stored["text"])
 

@@ -6,16 +6,13 @@ polars refuses a whole block for one bad line or one `NaN`. The lines around tho
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from streammetrics._cli.logs.nested import Path, column_at
-from streammetrics._cli.logs.rows import NOT_UTF8, BadRow, Rejects, Rows, undecodable
-
-_SMALLEST_PIECE = 64 << 10
+from streammetrics._cli.logs.rows import NOT_UTF8, PIECE_BYTES, BadRow, Rejects, Rows, undecodable
 
 
 def load_record(line: bytes) -> dict[str, Any] | str:
@@ -39,19 +36,19 @@ class JsonLines:
     def to_json(self) -> dict[str, Any]:
         return {"format": "json", "paths": self._paths}
 
-    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> Iterator[tuple[Rows, int]]:
+    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> tuple[Rows, int]:
         """As `Delimited.parse`. No record spans lines, so nothing is left over."""
         rows = self._parse_regular(data, line)
         if rows is None:
             pieces = []
             start = 0
             while start < len(data):
-                stop = data.find(b"\n", start + _SMALLEST_PIECE) + 1 or len(data)
+                stop = data.find(b"\n", start + PIECE_BYTES) + 1 or len(data)
                 piece = data[start:stop]
                 pieces.append(self._parse_regular(piece, line) or self._parse_irregular(piece, line))
                 start, line = stop, line + piece.count(b"\n")
-            rows = _concatenate(pieces)
-        yield rows, len(data)
+            rows = Rows.joined(pieces)
+        return rows, len(data)
 
     def _parse_regular(self, data: bytes, line: int) -> Rows | None:
         if not data.startswith(b"{"):  # polars would take some other first bytes for a sign of compression
@@ -99,11 +96,3 @@ def _cell(value: Any, path: Path) -> str | None:
     if isinstance(value, float):
         return None if value != value else np.format_float_positional(value, trim="-")
     return json.dumps(value, ensure_ascii=False)
-
-
-def _concatenate(pieces: list[Rows]) -> Rows:
-    rejects = Rejects()
-    for piece in pieces:
-        rejects.add_many(piece.rejects.count, piece.rejects.first)
-    columns = {name: pl.concat([piece.columns[name] for piece in pieces]) for name in pieces[0].columns}
-    return Rows(columns, np.concatenate([piece.lines for piece in pieces]), rejects)

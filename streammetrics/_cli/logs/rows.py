@@ -12,6 +12,8 @@ import polars as pl
 from streammetrics._errors import InputError, brief
 
 BLOCK_BYTES = 4 << 20
+#: A block with odd lines is parsed again in pieces, so that only those lines' pieces take the slow way.
+PIECE_BYTES = 64 << 10
 LONGEST_RECORD = 16 << 20
 NOT_UTF8 = "it is not UTF-8. Name the file's encoding, as in --encoding cp1252 or --encoding utf-16"
 _EXAMPLES = 5
@@ -63,6 +65,14 @@ class Rows:
     @classmethod
     def from_bad_row(cls, names: list[str], row: BadRow) -> Rows:
         return cls.from_cells(names, [], [], Rejects(1, [row]))
+
+    @classmethod
+    def joined(cls, pieces: list[Rows]) -> Rows:
+        rejects = Rejects()
+        for piece in pieces:
+            rejects.add_many(piece.rejects.count, piece.rejects.first)
+        columns = {name: pl.concat([p.columns[name] for p in pieces], rechunk=True) for name in pieces[0].columns}
+        return cls(columns, np.concatenate([piece.lines for piece in pieces]), rejects)
 
     def describe(self, row: BadRow) -> str:
         place = f"{self.source}, {self.unit} {row.line}"

@@ -104,9 +104,9 @@ class TextLog:
 
     def _parse(self, parser: Parser, paused: bool, ended: bool) -> Iterator[Rows]:
         if lines := self._whole_lines():
-            for rows, length in parser.parse(lines, self._line, paused=paused, ended=ended):
-                self._advance(length)
-                yield rows
+            rows, length = parser.parse(lines, self._line, paused=paused, ended=ended)
+            self._advance(length)
+            yield rows
 
     def _whole_lines(self) -> bytes:
         return self._pending[: self._pending.rfind(b"\n") + 1]

@@ -88,5 +88,5 @@ def _address(axes: Axes) -> str:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        axes.get_figure(root=True).savefig(buffer, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+        axes.figure.savefig(buffer, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -14,6 +14,7 @@ from streammetrics._errors import brief
 MISSING = "the value is missing"
 #: How programs and spreadsheets spell a missing value, in lower case.
 MISSING_WORDS = ("", "nan", "null", "na", "n/a", "#n/a", "<na>", "nat")
+_SAMPLE = 1000
 
 
 @dataclasses.dataclass
@@ -38,6 +39,10 @@ class Cells:
     def distinct(self) -> tuple[list[str], np.ndarray]:
         """The distinct texts in order of appearance, and each row's position among them."""
         text = self.text().fill_null("")
+        if len(few := text.head(_SAMPLE).unique(maintain_order=True)) == 2:  # comparing is quicker than hashing
+            first, second = ((text == value).to_numpy() for value in few)
+            if (first | second).all():
+                return few.to_list(), second.view(np.uint8)
         distinct = text.unique(maintain_order=True)
         return distinct.to_list(), text.cast(pl.Enum(distinct)).to_physical().to_numpy()
 

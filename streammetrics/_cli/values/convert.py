@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import time
 import unicodedata
 from typing import Any, TypeAlias
@@ -24,6 +25,9 @@ from streammetrics._inputs.screen import LARGEST
 Batch: TypeAlias = dict[str, np.ndarray]
 
 _MAX_FUTURE_SECONDS = 60
+_LONG_KEY = f"a group's name may be up to {LONGEST_TEXT:,} characters long"
+#: What looks like a space or like nothing, and would split one group in two.
+_ODD_SPACES = re.compile("[\0\u00a0\u2000-\u200a\u202f\u3000]")
 _ADVICE = {
     "binary": "Name the two with --labels NEGATIVE,POSITIVE",
     "multiclass": "List the classes with --labels, in the order of their scores",
@@ -166,13 +170,10 @@ def _groups(columns: list[Cells]) -> np.ndarray:
     return joined.to_numpy()
 
 
-_LONG_KEY = f"a group's name may be up to {LONGEST_TEXT:,} characters long"
-
-
 def _keys(cells: Cells) -> np.ndarray:
     texts, positions = cells.distinct()
     cells.reject(np.array([len(text) > LONGEST_TEXT for text in texts])[positions], _LONG_KEY)
-    keys = [unicodedata.normalize("NFC", text[:LONGEST_TEXT].strip()) for text in texts]
+    keys = [unicodedata.normalize("NFC", _ODD_SPACES.sub(" ", text[:LONGEST_TEXT]).strip()) for text in texts]
     if cells.raw.dtype.is_float():  # as pandas stores a column of integers with gaps
         keys = ["" if key == "NaN" else key.removesuffix(".0") for key in keys]
     # "NA" may well be North America, so few spellings mean "no group".

@@ -89,7 +89,7 @@ class Labels:
         """Each row's position in `classes`."""
         texts, positions = cells.distinct()
         outcomes = [self._code(text, predicted) for text in texts]
-        codes = np.array([-1 if isinstance(code, str) else code for code in outcomes], np.int32)[positions]
+        codes = np.array([-1 if isinstance(code, str) else code for code in outcomes], np.int32).take(positions)
         cells.reject(codes < 0, lambda at: str(outcomes[positions[at]]))
         return codes
 
@@ -123,4 +123,4 @@ class Labels:
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """The labels themselves, as an accumulator takes them."""
         small = all(isinstance(label, int) and abs(label) < 2**63 for label in self.classes)
-        return np.array(self.classes, np.int64 if small else object)[codes]
+        return np.array(self.classes, np.int64 if small else object).take(codes)

@@ -10,6 +10,8 @@ from streammetrics._cli.values.cells import Cells
 MOST_CLASSES = 1 << 18
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _THOUSANDS = "[ '’\u00a0\u2009\u202f]"  # noqa: RUF001
+#: The minus sign, and the full-width forms that East Asian keyboards type.
+_TYPESET = {"−": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-.,"}
 
 
 def _spelling(mark: str) -> str:
@@ -62,7 +64,7 @@ class Numbers:
         commas_expected = self._mark == "," or self.marks_seen == {","}
         if plain.null_count() == text.null_count() and not commas_expected:
             return plain.to_numpy(), None
-        text = text.str.strip_chars().str.replace("−", "-", literal=True)
+        text = text.str.strip_chars().str.replace_many(_TYPESET)
         plain = text.cast(pl.Float64, strict=False)
         if plain.null_count() == text.null_count() and not commas_expected:
             return plain.to_numpy(), None

@@ -1,0 +1,90 @@
+"""`streammetrics eval` as a whole process, start-up included, beside a script with pandas and scikit-learn."""
+
+import functools
+import json
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+ROWS = 10_000_000
+COMMAND = [sys.executable, "-m", "streammetrics"]
+SCORES = ["--task", "binary", "--true", "label", "--pred", "score", "--input", "probabilities", "--json"]
+METRICS = ["--metrics", "accuracy,precision,recall,f1,roc_auc"]
+
+# One confusion matrix serves four metrics, which is quicker than asking scikit-learn for each.
+SCRIPT = """
+import json, sys
+import pandas as pd
+from sklearn.metrics import confusion_matrix, roc_auc_score
+
+log = pd.read_csv(sys.argv[1], engine=sys.argv[2], usecols=["label", "score"], dtype={"label": "int8"})
+label, score = log["label"].to_numpy(), log["score"].to_numpy()
+tn, fp, fn, tp = confusion_matrix(label, (score >= 0.5).view("int8"), labels=[0, 1]).ravel().tolist()
+print(json.dumps({
+    "accuracy": (tp + tn) / len(log), "precision": tp / (tp + fp), "recall": tp / (tp + fn),
+    "f1": 2 * tp / (2 * tp + fp + fn), "roc_auc": roc_auc_score(label, score),
+}))
+"""
+# A child's peak starts at its parent's size, so the command is started from a small process.
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def output(*command):
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def peak_megabytes(*command):
+    """The command's report, and the most memory that it held."""
+    report, peak = output(sys.executable, "-c", PEAK, *command).splitlines()
+    return json.loads(report), int(peak) / 1e6
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    random = np.random.default_rng(0)
+    score = random.beta(2, 2, ROWS)
+    path = tmp_path_factory.mktemp("logs") / "log.csv"
+    columns = {"id": np.arange(ROWS), "label": (random.random(ROWS) < score).astype(np.int8), "score": score}
+    pl.DataFrame(columns).write_csv(path, float_precision=6)
+    yield path
+    path.unlink()
+
+
+def test_eval_beside_pandas_and_scikit_learn(compare, log):
+    printed = {}
+
+    def run(name, *command):
+        printed[name] = json.loads(output(*command))
+
+    peer = "pandas read_csv and scikit-learn"
+    compare(
+        "`streammetrics eval`, 10 million CSV rows, five metrics, whole process",
+        functools.partial(run, "ours", *COMMAND, "eval", log, *SCORES, *METRICS),
+        {
+            peer: [
+                functools.partial(run, engine, sys.executable, "-c", SCRIPT, log, engine) for engine in ("c", "pyarrow")
+            ]
+        },
+        targets={peer: 3},
+        rounds=3,
+    )
+    assert printed["ours"]["metrics"] == pytest.approx(printed["c"], abs=1e-5)
+
+
+def test_memory_does_not_grow_with_the_rows(record, log):
+    once, short = peak_megabytes(*COMMAND, "eval", log, *SCORES)
+    tenfold, long = peak_megabytes(*COMMAND, "eval", *[log] * 10, *SCORES)
+    assert (once["count"], tenfold["count"]) == (ROWS, 10 * ROWS)
+    for rows, peak, target, met in [
+        ("10 million", short, "under 400 MB", short < 400),
+        ("100 million", long, "the same, within 10%", long < 1.1 * short),
+    ]:
+        verdict = f"{target}, {'met' if met else 'MISSED'}"
+        record(f"`streammetrics eval`, {rows} CSV rows, all metrics: peak memory", f"{peak:.0f} MB", verdict)
