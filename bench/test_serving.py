@@ -116,7 +116,7 @@ def test_update_one_latency(record, tmp_path, rate):
 
 
 def test_record_prediction(record, tmp_path):
-    rows = list(zip(new_ids("UUID strings", 0), SCORES.tolist(), GROUPS, strict=True))
+    rows = list(zip(as_ids(np.arange(ROWS), "UUID strings"), SCORES.tolist(), GROUPS, strict=True))
     seconds = []
     with sm.Shared(sm.Binary("probabilities"), tmp_path / "metrics.db", flush_interval="1h") as shared:
         for _ in range(5):
@@ -129,20 +129,47 @@ def test_record_prediction(record, tmp_path):
     record("`record_prediction`, one UUID string and a group", f"{statistics.median(seconds) / ROWS * 1e6:.1f} µs")
 
 
-def new_ids(kind, batch):
-    if kind == "integers":
-        return np.arange(batch * ROWS, (batch + 1) * ROWS)
-    return [str(uuid.UUID(bytes=raw)) for raw in np.frombuffer(random.bytes(16 * ROWS), "V16").tolist()]
+def as_ids(numbers, kind):
+    return numbers if kind == "integers" else [str(uuid.UUID(int=number)) for number in numbers.tolist()]
+
+
+def test_flush_beside_a_busy_thread(record, tmp_path):
+    stop, seconds = threading.Event(), []
+
+    def work():
+        while not stop.is_set():
+            shared.update_one(1, 0.5)
+
+    with warmed("probabilities", tmp_path / "metrics.db") as shared:
+        shared.record_prediction(np.arange(ROWS), SCORES)
+        shared.flush()
+        thread = threading.Thread(target=work)
+        thread.start()
+        for ids in random.permutation(ROWS).reshape(-1, 1000)[:9]:
+            shared.record_label(ids, TRUTHS[ids])
+            start = time.perf_counter()
+            shared.flush()
+            seconds.append(time.perf_counter() - start)
+        stop.set()
+        thread.join()
+    assert shared.join_status().matched == 9000
+    record("Flushing 1,000 labels beside a thread that never rests", f"{statistics.median(seconds) * 1000:.0f} ms")
 
 
 @pytest.mark.parametrize(
-    ("store", "ids", "batches"), [("SQLite", "integers", 10), ("SQLite", "UUID strings", 10), ("Redis", "integers", 2)]
+    ("store", "kind", "pairs"),
+    [
+        ("SQLite", "integers", 200_000),
+        ("SQLite", "UUID strings", 200_000),
+        ("SQLite", "UUID strings", 1_000_000),
+        ("Redis", "integers", 200_000),
+    ],
 )
-def test_join(record, tmp_path, store, ids, batches):
-    """All the predictions wait in the store before the first label comes. A batch's labels are shuffled."""
-    predicted = [new_ids(ids, batch) for batch in range(batches)]
-    order = random.permutation(ROWS)
-    labelled = [batch[order] if ids == "integers" else [batch[row] for row in order] for batch in predicted]
+def test_join(record, tmp_path, store, kind, pairs):
+    """The hardest order: every prediction waits in the store, and then the labels come shuffled."""
+    numbers = np.arange(pairs)
+    predicted = [as_ids(batch, kind) for batch in numbers.reshape(-1, ROWS)]
+    labelled = [as_ids(batch, kind) for batch in random.permutation(numbers).reshape(-1, ROWS)]
     with contextlib.ExitStack() as stack:
         location = tmp_path / "metrics.db" if store == "SQLite" else stack.enter_context(RedisServer(tmp_path)).url
         shared = stack.enter_context(warmed("probabilities", location))
@@ -151,12 +178,12 @@ def test_join(record, tmp_path, store, ids, batches):
             shared.record_prediction(batch, SCORES)
             shared.flush()
         for batch in labelled:
-            shared.record_label(batch, TRUTHS[order])
+            shared.record_label(batch, TRUTHS)
             shared.flush()
-        rate = batches * ROWS / (time.perf_counter() - start)
-        assert shared.compute().count == batches * ROWS
+        rate = pairs / (time.perf_counter() - start)
+        assert shared.compute().count == pairs
     record(
-        f"Joining {batches * ROWS:,} pairs by {ids} on {store}, in batches of 100,000",
+        f"Joining {pairs:,} shuffled pairs by {kind} on {store}, in batches of 100,000",
         f"{rate:,.0f} pairs a second",
         f"100,000, {'met' if rate >= 100_000 else 'MISSED'}" if store == "SQLite" else "",
     )

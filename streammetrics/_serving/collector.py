@@ -11,6 +11,7 @@ from streammetrics._extras import require
 from streammetrics._serving.join import JoinStatus
 from streammetrics._serving.series import Family, accumulator_families, join_families, store_family
 from streammetrics._serving.shared import Shared
+from streammetrics._serving.switching import quick_switching
 from streammetrics._tasks.accumulator import Accumulator
 
 
@@ -52,8 +53,9 @@ class Collector:
     def collect(self) -> list[Any]:
         """The families of one scrape, all from the same moment."""
         source = self._source
-        families = _shared_families(source) if isinstance(source, Shared) else self._plain_families(source.copy())
-        return [self._metric(family) for family in families if family.samples]
+        with quick_switching():
+            families = _shared_families(source) if isinstance(source, Shared) else self._plain_families(source.copy())
+            return [self._metric(family) for family in families if family.samples]
 
     def _plain_families(self, accumulator: Accumulator) -> Iterator[Family]:
         yield from accumulator_families(accumulator)

@@ -20,7 +20,8 @@ class Flusher:
         self.writer = writer
         self.running = False
         self._interval = min(interval, threading.TIMEOUT_MAX)
-        self._failure = Notice()
+        self._failure, self._stop = Notice(), threading.Event()
+        self._thread: threading.Thread | None = None
         with _registry_lock:
             _registry.add(self)
 
@@ -41,18 +42,26 @@ class Flusher:
         return True
 
     def report(self, error: Exception) -> None:
-        self._failure.warn("could not flush %r, and will try again: %s", self.writer.name, error)
+        self._failure.warn("could not flush %r, and will keep trying: %s", self.writer.name, error)
 
     def finish(self) -> None:
         """Flush and stop. If the flush raises, the timer goes on."""
         self.writer.flush()
         self.running = False
         self._stop.set()
-        self._thread.join()
+        if self._thread is not None:
+            self._thread.join()
         # All the rows are in. A receipt that is left behind expires by itself.
         with contextlib.suppress(StoreError):
             self.writer.sign_off()
         self.writer.disconnect()
+
+    def abandon(self) -> None:
+        """Give up on what is unflushed, and leave the store alone from now on."""
+        self.running = False
+        self._stop.set()
+        with _registry_lock:
+            _registry.discard(self)
 
     def _run(self) -> None:
         while not self._stop.wait(self._interval):
@@ -66,12 +75,13 @@ _paused: list[Flusher] = []
 
 def _finish_all() -> None:
     with _registry_lock:
-        running = [flusher for flusher in _registry if flusher.running]
-    for flusher in running:
+        flushers = list(_registry)
+    # Closed ones too: a row may have come in while they closed.
+    for flusher in flushers:
         try:
             flusher.finish()
         except Exception as error:
-            flusher.running = False
+            flusher.abandon()
             logger.error("the last flush of %r failed, so its rows are lost: %s", flusher.writer.name, error)
 
 

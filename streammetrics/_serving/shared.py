@@ -77,6 +77,7 @@ class Shared:
         except StoreError as error:  # a server must be able to start while its store is down
             self._flusher.report(error)
         except BaseException:
+            self._flusher.abandon()
             writer.disconnect()
             raise
         self._flusher.start()
@@ -129,6 +130,7 @@ class Shared:
 
     def snapshot(self) -> Accumulator:
         """The pooled state as a new, plain accumulator: to save, or to read several ways at one moment."""
+        self._raise_deferred()
         return self._read()[0]
 
     def join_status(self) -> JoinStatus:
@@ -137,8 +139,8 @@ class Shared:
 
     def warm_up(self) -> None:
         """Compile the kernels now, so that no request or flush pays for it."""
-        self._writer.local.warm_up()
         self._writer.payloads.warm_up()
+        self._writer.local.warm_up()  # last, as it readies for large batches every kernel used so far
 
     def flush(self) -> None:
         """Put everything recorded so far in the store.
@@ -147,6 +149,7 @@ class Shared:
         `StreamMetricsError` and an `OSError`. The rows are kept, and a later flush counts them once.
         """
         self._writer.flush()
+        self._raise_deferred()
 
     def close(self) -> None:
         """Flush, and accept no more rows. Reads still work. It is called at a normal exit.
@@ -157,6 +160,7 @@ class Shared:
         for method in ("update", "update_one"):
             vars(self).pop(method, None)
         self._flusher.finish()
+        self._raise_deferred()
 
     def __enter__(self) -> Self:
         return self
@@ -174,6 +178,12 @@ class Shared:
         if self._closed:
             raise InputError(f"the Shared {self._writer.name!r} is closed")
         return self._writer
+
+    def _raise_deferred(self) -> None:
+        """A bad GPU batch raises once, in a call of the user's and never in the background."""
+        local = self._writer.local
+        with local._lock:
+            local._settled()
 
     def _record(self, keys: np.ndarray, side: int, now: float, payloads: np.ndarray) -> None:
         self._writer.backlog.add(Records(keys, np.full(len(keys), side, np.int8), np.full(len(keys), now), payloads))

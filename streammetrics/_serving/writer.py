@@ -7,9 +7,12 @@ that there is nothing left to do.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from streammetrics._errors import InputError, MergeError, StreamMetricsError
@@ -17,7 +20,8 @@ from streammetrics._serving.backlog import Backlog
 from streammetrics._serving.join import JoinStatus, Limits, Records, join, sweep
 from streammetrics._serving.log import Notice
 from streammetrics._serving.payloads import Payloads, Rows
-from streammetrics._serving.stores.interface import PATIENCE, Store, patiently
+from streammetrics._serving.stores.interface import PATIENCE, Store, Transaction, patiently
+from streammetrics._serving.switching import quick_switching
 from streammetrics._tasks.accumulator import Accumulator
 from streammetrics._tasks.loading import from_bytes
 from streammetrics._windows.table import Table
@@ -29,10 +33,14 @@ _SHORTEST_BACKLOG = 100_000
 
 
 class _Parcel(NamedTuple):
-    number: int  # 0 if it is empty, and so harmless to repeat
+    number: int
     rows: Accumulator | None
     records: Records | None
     dropped: int
+
+
+# Harmless to repeat. It stores a new name's settings, sweeps the join and removes the writer's receipt.
+_EMPTY = _Parcel(0, None, None, 0)
 
 
 class Writer:
@@ -50,11 +58,11 @@ class Writer:
         """Become a new writer with nothing to flush, as a forked child must."""
         self.local._detach()
         self.backlog.clear()
-        self._id = os.urandom(12).hex()
+        self._id, self._process = os.urandom(12).hex(), os.getpid()
         self._numbered = self._dropped = 0
         self._rows: Accumulator | None = None
         self._parcel: _Parcel | None = None
-        self._commit_due = self._has_receipt = False
+        self._has_receipt = False
         self._refusal: MergeError | None = None
 
     def register(self) -> None:
@@ -67,12 +75,12 @@ class Writer:
 
     def flush(self, patience: float = PATIENCE, *, even_if_empty: bool = False) -> None:
         """Commit everything that was added before this call, or raise and keep it."""
-        with self.lock:
+        with self._working():
             self._collect()
-            self._commit_due |= even_if_empty
             goal = self.backlog.added
         try:
-            while not patiently(lambda: self._send(goal), patience):
+            while not patiently(partial(self._send, goal, even_if_empty), patience):
+                even_if_empty = False
                 time.sleep(0.01)  # so that other writers and readers get a turn
         except StreamMetricsError:
             with self.lock:
@@ -91,7 +99,7 @@ class Writer:
         """The pooled state, with or without what the store has not been told yet."""
 
         def attempt() -> tuple[Accumulator, JoinStatus]:
-            with self.lock:
+            with self._working():
                 snapshot = self.store.read(self.name, self._id, time.time())
                 pooled = self._load(snapshot.state)
                 if not unflushed:
@@ -114,8 +122,18 @@ class Writer:
         with self.lock:
             self.store.disconnect()
 
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        if self._process != os.getpid():  # the parent's rows and receipts would be taken for this process's
+            raise InputError(
+                f"the Shared {self.name!r} was made before a fork that skipped Python's fork hooks. "
+                "Make it in each worker, as uWSGI's --lazy-apps does"
+            )
+        with quick_switching(), self.lock:
+            yield
+
     def _stored_state(self) -> bytes | None:
-        with self.lock:
+        with self._working():
             return self.store.read(self.name, self._id, time.time()).state
 
     def _load(self, state: bytes | None) -> Accumulator:
@@ -140,27 +158,26 @@ class Writer:
         else:
             self._merge(self._rows, new)
 
-    def _send(self, goal: int) -> bool:
+    def _send(self, goal: int, even_if_empty: bool) -> bool:
         """Commit one parcel, if there is need. Returns whether the flush is complete."""
 
         def complete() -> bool:
-            idle = self._rows is None and not self._dropped and not self._commit_due
-            return idle and self._parcel is None and self.backlog.taken >= goal
+            return self._rows is None and self._parcel is None and not self._dropped and self.backlog.taken >= goal
 
-        with self.lock:
-            if not complete():
+        with self._working():
+            if even_if_empty or not complete():
                 self._parcel = self._parcel or self._pack()
-                self._commit(self._parcel)
+                self._commit(self._parcel or _EMPTY)
                 self._parcel = None
             return complete()
 
-    def _pack(self) -> _Parcel:
-        contents = self._rows, self.backlog.take(), self._dropped
-        self._rows, self._dropped, self._commit_due = None, 0, False
-        if contents[0] is None and contents[1] is None and not contents[2]:
-            return _Parcel(0, *contents)
+    def _pack(self) -> _Parcel | None:
+        records, rows, dropped = self.backlog.take(), self._rows, self._dropped
+        if rows is None and records is None and not dropped:
+            return None
+        self._rows, self._dropped = None, 0
         self._numbered += 1
-        return _Parcel(self._numbered, *contents)
+        return _Parcel(self._numbered, rows, records, dropped)
 
     def _commit(self, parcel: _Parcel) -> None:
         now = time.time()
@@ -168,21 +185,27 @@ class Writer:
             if 0 < parcel.number <= transaction.receipt:
                 return
             self._has_receipt |= parcel.number > 0
-            changed = transaction.state is None
-            pooled = self._load(transaction.state) if changed or parcel.number else self.local
-            if parcel.rows is not None:
-                self._merge(pooled, parcel.rows)
-                changed = True
-            if parcel.records is not None:
-                pairs = join(transaction, transaction.tally, parcel.records, self._limits)
-                if pairs.labels:
-                    self._count(pooled, self.payloads.decode(pairs, now))
-                    changed = True
-            transaction.tally.expired += parcel.dropped
-            if not parcel.number and transaction.tally.clock > 0:
+            state = None
+            if parcel.number or transaction.state is None:
+                state = self._apply(parcel, transaction, now)
+            elif transaction.tally.pending or transaction.tally.remembered:
                 sweep(transaction, transaction.tally, self._limits, now)
-            transaction.commit(pooled.to_bytes() if changed else None, parcel.number)
+            transaction.commit(state, parcel.number)
         self._has_receipt = parcel.number > 0
+
+    def _apply(self, parcel: _Parcel, transaction: Transaction, now: float) -> bytes | None:
+        """Returns the new pooled state, or None if the stored one stands."""
+        pooled, changed = self._load(transaction.state), transaction.state is None
+        if parcel.rows is not None:
+            self._merge(pooled, parcel.rows)
+            changed = True
+        if parcel.records is not None:
+            pairs = join(transaction, transaction.tally, parcel.records, self._limits)
+            if pairs.labels:
+                self._count(pooled, self.payloads.decode(pairs, now))
+                changed = True
+        transaction.tally.expired += parcel.dropped
+        return pooled.to_bytes() if changed else None
 
     def _merge(self, pooled: Accumulator, rows: Accumulator) -> None:
         try:

@@ -19,6 +19,7 @@ from streammetrics._serving.stores import open_store
 from streammetrics._serving.stores import redis as redis_store
 from streammetrics._serving.stores import sqlite as sqlite_store
 from streammetrics._serving.stores.interface import RECEIPT_HORIZON, BusyError, StoreError
+from streammetrics.prometheus import Collector
 from tests.serving.servers import RedisServer, eventually, free_port
 
 
@@ -170,6 +171,17 @@ def test_an_outage_is_logged_and_ridden_out(own_redis, share, caplog):
         eventually(lambda: "works again" in caplog.text)
         assert stored(own_redis.url) == 9
     assert caplog.text.count("could not flush") == 1
+
+
+def test_closing_with_nothing_to_flush_needs_no_store(own_redis, share):
+    shared = share(sm.Binary(), own_redis.url)
+    add_three_rows(shared, "a")
+    shared.flush()
+    own_redis.kill()
+    assert [family.name for family in Collector(shared).collect()] == ["model_store_up"]
+    shared.close()
+    own_redis.start()
+    assert stored(own_redis.url) == 3
 
 
 def test_a_server_starts_while_its_store_is_down(own_redis, share, caplog):

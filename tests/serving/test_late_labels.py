@@ -3,6 +3,7 @@
 import math
 import time
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 from sklearn import metrics as reference
 
 import streammetrics as sm
+from streammetrics._serving.payloads import Payloads
 from streammetrics._serving.reading import StoreReader
 from tests.serving.servers import eventually
 
@@ -229,6 +231,30 @@ def test_shapes_that_do_not_line_up_are_refused(path, share, call):
     with pytest.raises(sm.InputError):
         call(shared)
     assert not any(shared.join_status().values())
+
+
+ODD_PREDICTIONS = [
+    *(0, 1, 2, True, 0.25, 1.5, -0.0, math.nan, math.inf, 10**400, "spam", None, np.float32(0.1), np.int64(1)),
+    *([], [0.5], [0.25, 0.75], [0.5, 1.5], [math.nan, 0.5], [math.inf, math.inf], [0.25, 0.25, 0.5], [0, 1, 0]),
+    *([-math.inf] * 3, [0.5, math.nan, 0.5], np.array([[0.125, 0.875]], np.float32), np.array([0.5, 0, 0.5], ">f2")),
+]
+
+
+@pytest.mark.filterwarnings("ignore:a row of y_pred does not sum")
+@pytest.mark.parametrize("case", CASES)
+def test_one_prediction_is_checked_and_stored_as_a_batch_would_be(case):
+    payloads = Payloads(CASES[case][0]())
+
+    def outcome(pack):
+        try:
+            return pack()
+        except sm.InputError as error:
+            return str(error)
+
+    for value in ODD_PREDICTIONS:
+        alone = outcome(partial(payloads.prediction, value, "eu", None, 0.0))
+        batch = outcome(partial(payloads.predictions, 1, value, "eu", None, 0.0))
+        assert alone == (batch if isinstance(batch, str) else batch[0]), value
 
 
 def test_an_empty_batch_is_fine(path, share):

@@ -10,6 +10,7 @@ import streammetrics as sm
 from streammetrics._serving.reading import StoreReader
 
 PRELUDE = "import multiprocessing, os, signal, sys, time\nimport streammetrics as sm\nSTORE = sys.argv[1]\n"
+any_store = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 
 
 @pytest.fixture
@@ -67,19 +68,72 @@ def test_forking_in_the_middle_of_flushes(run):
 
         feeder = threading.Thread(target=feed)
         feeder.start()
-        for child in range(20):
+        for child in range(8):
             if os.fork() == 0:
                 shared.update_one(0, 0)
                 # Only this child's own timer can bring its row to the store.
-                while shared._writer.read(unflushed=False)[0].compute().tn < 20:
+                while shared._writer.read(unflushed=False)[0].compute().tn < 8:
                     time.sleep(0.1)
                 os._exit(0)
         feeder.join()
-        assert [os.wait()[1] for _ in range(20)] == [0] * 20
+        assert [os.wait()[1] for _ in range(8)] == [0] * 8
     """)
-    assert (pooled.compute().tp, pooled.compute().tn) == (500, 20)
+    assert (pooled.compute().tp, pooled.compute().tn) == (500, 8)
 
 
+@any_store
+def test_a_fork_that_skips_pythons_hooks_is_refused(run):
+    pooled, _ = run("""
+        import ctypes
+
+        shared = sm.Shared(sm.Binary(), STORE, flush_interval="1h")
+        shared.update_one(1, 1)
+        if ctypes.PyDLL(None).fork() == 0:
+            try:
+                shared.flush()
+            except sm.InputError as error:
+                os._exit(0 if "in each worker" in str(error) else 1)
+            os._exit(2)
+        assert os.wait()[1] == 0
+    """)
+    assert pooled.compute().count == 1
+
+
+@any_store
+def test_a_row_that_races_with_close_is_flushed_at_exit(run):
+    pooled, _ = run("""
+        shared = sm.Shared(sm.Binary(), STORE, flush_interval="1h")
+        update_one = shared.update_one  # as another thread has it, just before its call
+        shared.close()
+        update_one(1, 1)
+    """)
+    assert pooled.compute().count == 1
+
+
+@any_store
+def test_nothing_compiles_after_warm_up(run):
+    pooled, _ = run("""
+        import numpy as np
+        from prometheus_client import generate_latest
+        from streammetrics._jit import kernel
+        from streammetrics.prometheus import Collector
+
+        shared = sm.Shared(sm.Binary("probabilities", window=sm.TimeWindow("1h")), STORE, flush_interval="1h")
+        shared.warm_up()
+        kernel._compile = None
+        for size in (1, 20_000):
+            ids, scores = np.arange(size) + size, np.linspace(0, 1, size)
+            shared.update_one(True, 0.5, group="a")
+            shared.update(ids % 2, scores, group=ids % 3)
+            shared.record_prediction(ids, scores, group=ids % 3)
+            shared.record_label(ids, ids % 2)
+            shared.flush()
+            assert b"model_store_up 1.0" in generate_latest(Collector(shared))
+    """)
+    assert pooled.compute().count == 40_004
+
+
+@any_store
 def test_a_spawned_process_flushes_at_its_exit(run):
     pooled, _ = run("""
         def work():

@@ -3,6 +3,7 @@
 import gc
 import logging
 import pickle
+import sys
 import threading
 import time
 
@@ -195,6 +196,31 @@ def test_a_closed_shared_reads_but_takes_no_rows(store, share):
             method(1, 1)
     assert shared.compute().count == 1
     assert set(threading.enumerate()) <= before
+
+
+def test_a_flush_shortens_the_switch_interval_and_puts_it_back(tmp_path, share, monkeypatch):
+    shared, during = share(sm.Binary(), tmp_path / "metrics.db"), []
+    write = shared._writer.store.write
+    monkeypatch.setattr(shared._writer.store, "write", lambda *a: during.append(sys.getswitchinterval()) or write(*a))
+    for _ in range(3):
+        shared.update_one(1, 1)
+        shared.flush()
+    assert during == pytest.approx([1e-4] * 3)
+    assert eventually(lambda: sys.getswitchinterval() == pytest.approx(5e-3, abs=1e-7))
+
+
+@pytest.mark.parametrize("method", ["compute", "flush", "close"])
+def test_a_bad_gpu_batch_raises_once_and_spares_the_others(tmp_path, share, monkeypatch, method):
+    pytest.importorskip("torch")
+    from tests.training.devices import SimulatedGpu
+
+    gpu, shared = SimulatedGpu(monkeypatch), share(sm.Binary(), tmp_path / "metrics.db")
+    for predictions in ([1, 0], [1, 7], [0, 0]):
+        shared.update(gpu.put([1, 0]), gpu.put(predictions))
+    assert shared._flusher.try_flush(1)  # as the timer would
+    with pytest.raises(sm.InputError, match="batch 2"):
+        getattr(shared, method)()
+    assert shared.compute().count == 4
 
 
 def filled():
