@@ -1,9 +1,13 @@
-"""What each process of `test_all_reduce.py` runs. Every scenario returns what the test should look at."""
+"""Starting ranks, and what each of them runs. Every scenario returns what the test should look at."""
 
+import contextlib
+import io
 import math
 import os
 import pickle
+import runpy
 import socket
+import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -105,6 +109,16 @@ def resume(rank, folder):
     return all_reduce(local.merge(filled(slice(600 + rank, None, dist.get_world_size()))))
 
 
+def lightning_example(rank, folder):
+    """Lightning joins the group that is there already. Its own would listen on every interface."""
+    os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT="0", CUDA_VISIBLE_DEVICES="")
+    script = str(Path(__file__).resolve().parents[2] / "examples" / "train_lightning.py")
+    sys.argv = [script, "--checkpoint", str(folder / "run.ckpt"), "--epochs", "1", "--devices", "2"]
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(script, run_name="__main__")
+    return output.getvalue()
+
+
 def on_gpus(rank, folder):
     local = sm.Summary()
     local.update(torch.full((rank + 1,), 2.0, device="cuda"))
@@ -118,10 +132,25 @@ def outcome(function, *arguments):
         return error
 
 
+def launch(folder, size, scenarios, backend="gloo"):
+    """For each scenario, what each rank returned or raised."""
+    command = [sys.executable, __file__, folder, backend]
+    processes = [subprocess.Popen([*command, str(rank), str(size), *scenarios]) for rank in range(size)]
+    try:
+        assert [process.wait(600) for process in processes] == [0] * size
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    outcomes = [pickle.loads((folder / f"rank-{rank}.pickle").read_bytes()) for rank in range(size)]
+    return {name: [outcome[name] for outcome in outcomes] for name in scenarios}
+
+
 def main(folder, backend, rank, size, *scenarios):
     folder, rank = Path(folder), int(rank)
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    torch.set_num_threads(1)
     if backend == "nccl":
         torch.cuda.set_device(rank)
     meeting = (folder / f"meeting-{backend}-{size}").as_uri()

@@ -1,9 +1,5 @@
 """`all_reduce` between real processes on the loopback interface."""
 
-import pickle
-import subprocess
-import sys
-
 import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
@@ -21,19 +17,6 @@ SCENARIOS = (
 )
 
 
-def launch(folder, size, scenarios, backend="gloo"):
-    """For each scenario, what each rank returned or raised."""
-    command = [sys.executable, ranks.__file__, folder, backend]
-    processes = [subprocess.Popen([*command, str(rank), str(size), *scenarios]) for rank in range(size)]
-    try:
-        assert [process.wait(600) for process in processes] == [0] * size
-    finally:
-        for process in processes:
-            process.kill()
-    outcomes = [pickle.loads((folder / f"rank-{rank}.pickle").read_bytes()) for rank in range(size)]
-    return {name: [outcome[name] for outcome in outcomes] for name in scenarios}
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("ranks")
@@ -41,7 +24,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def three(folder):
-    return launch(folder, 3, SCENARIOS)
+    return ranks.launch(folder, 3, SCENARIOS)
 
 
 def assert_has_every_row_once(pooled):
@@ -100,14 +83,14 @@ def test_a_bad_gpu_batch_raises_once_on_every_rank(three):
 
 def test_resuming_on_fewer_ranks_counts_nothing_twice(three, folder):
     assert three["checkpoint"] == [None] * 3
-    for pooled in launch(folder, 2, ["resume"])["resume"]:
+    for pooled in ranks.launch(folder, 2, ["resume"])["resume"]:
         assert_has_every_row_once(pooled)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 def test_nccl(tmp_path):
     size = min(2, torch.cuda.device_count())
-    for pooled in launch(tmp_path, size, ["on_gpus"], "nccl")["on_gpus"]:
+    for pooled in ranks.launch(tmp_path, size, ["on_gpus"], "nccl")["on_gpus"]:
         assert pooled.compute()["sum"] == size * (size + 1)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -19,21 +20,30 @@ def run(name, *arguments, folder):
     return done.stdout
 
 
-def test_the_torch_loop_resumes_as_if_never_interrupted(tmp_path):
+def test_the_torch_loop_resumes_as_if_never_interrupted(tmp_path, monkeypatch, capsys):
     pytest.importorskip("torch")
-    whole = run("train_torch.py", folder=tmp_path)
-    start = run("train_torch.py", "--checkpoint", "run.pt", "--stop-after", "50", folder=tmp_path)
-    rest = run("train_torch.py", "--checkpoint", "run.pt", folder=tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+    def train(*arguments):  # in this process, since importing torch takes far longer than the training
+        monkeypatch.setattr(sys, "argv", ["train_torch.py", *arguments])
+        runpy.run_path(str(EXAMPLES / "train_torch.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    whole = train()
+    start = train("--checkpoint", "run.pt", "--stop-after", "50")
+    rest = train("--checkpoint", "run.pt")
     assert start + rest == whole
     assert "epoch 2: 5120 rows" in rest
     assert float(re.findall(r"rows, accuracy ([\d.]+)", whole)[-1]) > 0.8
 
 
-def test_lightning_resumes_and_counts_every_row_once(tmp_path):
+def test_lightning_resumes_two_ranks_on_one_and_counts_every_row_once(tmp_path):
     pytest.importorskip("lightning")
-    output = "".join(
-        run("train_lightning.py", "--checkpoint", "run.ckpt", "--epochs", epochs, folder=tmp_path) for epochs in "12"
-    )
+    from tests.training.ranks import launch
+
+    output, silent = launch(tmp_path, 2, ["lightning_example"])["lightning_example"]
+    assert silent == ""
+    output += run("train_lightning.py", "--checkpoint", "run.ckpt", "--epochs", "2", folder=tmp_path)
     counts = re.findall(r"epoch (\d): (\d+) rows.* over (\d+) rows", output)
     assert counts == [("1", "5120", "5120"), ("2", "5120", "10240")]
 

@@ -118,6 +118,15 @@ def test_reset_and_load_discard_the_error(spoilt, gpu, landed):
     assert spoilt.compute().count == 0
 
 
+def test_shared_raises_once_and_keeps_the_good_rows(gpu, tmp_path):
+    with sm.Shared(sm.Summary(), tmp_path / "metrics.db", flush_interval="1h") as shared:
+        for value in (1.0, math.nan, 2.0):
+            shared.update(gpu.put(value))
+        with pytest.raises(sm.InputError, match="GPU batch 2 "):
+            shared.compute()
+        assert shared.compute()["sum"] == 3
+
+
 def test_many_bad_batches_make_one_short_error(gpu):
     metric = sm.Summary()
     for _ in range(50):

@@ -189,5 +189,6 @@ def test_a_forked_child_leaves_the_gpu_alone(simulated):
 
 
 def test_other_data_never_imports_torch():
-    code = "import sys, streammetrics as sm; m = sm.Binary(); m.update([1], [1]); m.compute(); print('torch' in sys.modules)"
+    code = "import sys, streammetrics as sm; m = sm.Binary(); m.update([1], [1]); m.compute()"
+    code += "; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"
