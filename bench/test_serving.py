@@ -41,8 +41,8 @@ def counter(tmp_path, monkeypatch):
 @pytest.mark.parametrize("grouped", [False, True], ids=["pooled", "grouped"])
 @pytest.mark.parametrize("kind", PREDICTIONS)
 def test_update_one(compare, tmp_path, counter, kind, grouped):
-    """Our time includes a flush, which a server pays once a second and not every 100,000 rows."""
-    rows = list(zip(TRUTHS.tolist(), PREDICTIONS[kind].tolist(), GROUPS, strict=True))
+    """Our time includes a flush, at about the number of rows that one thread can add in a second."""
+    rows = list(zip(TRUTHS.tolist(), PREDICTIONS[kind].tolist(), GROUPS, strict=True)) * 5
     children = {group: counter.labels(group) for group in GROUPS}  # much quicker than labels() each time
 
     def feed(metrics):
@@ -65,11 +65,11 @@ def test_update_one(compare, tmp_path, counter, kind, grouped):
     plain = sm.Binary(kind)
     with warmed(kind, tmp_path / "metrics.db") as shared:
         compare(
-            f"`Shared.update_one`, 100,000 {kind}{' in 20 groups' * grouped} and a flush",
+            f"`Shared.update_one`, 500,000 {kind}{' in 20 groups' * grouped} and a flush",
             lambda: (feed(shared), shared.flush()),
             {PLAIN: lambda: feed(plain), COUNTER: count},
             targets={PLAIN: 1 / 1.5, COUNTER: 1},
-            rounds=9,
+            rounds=5,
         )
     assert shared.compute().count % ROWS == 0
 
@@ -108,10 +108,10 @@ def test_update_one_latency(record, tmp_path, rate):
             if rate:
                 time.sleep(1 / rate)
     assert pages and shared.compute().count == len(nanoseconds)
-    median, tail, worst = np.quantile(nanoseconds, [0.5, 0.999, 1]) / 1000
+    median, common, tail, worst = np.quantile(nanoseconds, [0.5, 0.99, 0.999, 1]) / 1000
     record(
         f"`Shared.update_one` in 20 groups, {len(nanoseconds) / 5:,.0f} a second, beside {len(pages)} scrapes in 5 s",
-        f"median {median:.1f} µs, 99.9% {tail:,.0f} µs, worst {worst / 1000:.1f} ms",
+        f"median {median:.1f} µs, 99% {common:,.0f} µs, 99.9% {tail:,.0f} µs, worst {worst / 1000:.1f} ms",
     )
 
 

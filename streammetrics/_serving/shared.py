@@ -15,9 +15,10 @@ from streammetrics._inputs.times import duration
 from streammetrics._serving.flusher import Flusher
 from streammetrics._serving.ids import id_key, id_keys, is_one_id
 from streammetrics._serving.join import LABEL, PREDICTION, JoinStatus, Limits, Records
+from streammetrics._serving.local import is_empty, raise_deferred
 from streammetrics._serving.stores import open_store
 from streammetrics._serving.stores.interface import StoreError
-from streammetrics._serving.writer import Writer, is_empty
+from streammetrics._serving.writer import Writer
 from streammetrics._settings.checks import whole
 from streammetrics._settings.windows import timed
 from streammetrics._tasks.accumulator import Accumulator
@@ -130,7 +131,7 @@ class Shared:
 
     def snapshot(self) -> Accumulator:
         """The pooled state as a new, plain accumulator: to save, or to read several ways at one moment."""
-        self._raise_deferred()
+        raise_deferred(self._writer.local)
         return self._read()[0]
 
     def join_status(self) -> JoinStatus:
@@ -149,7 +150,7 @@ class Shared:
         `StreamMetricsError` and an `OSError`. The rows are kept, and a later flush counts them once.
         """
         self._writer.flush()
-        self._raise_deferred()
+        raise_deferred(self._writer.local)
 
     def close(self) -> None:
         """Flush, and accept no more rows. Reads still work. It is called at a normal exit.
@@ -160,7 +161,7 @@ class Shared:
         for method in ("update", "update_one"):
             vars(self).pop(method, None)
         self._flusher.finish()
-        self._raise_deferred()
+        raise_deferred(self._writer.local)
 
     def __enter__(self) -> Self:
         return self
@@ -178,12 +179,6 @@ class Shared:
         if self._closed:
             raise InputError(f"the Shared {self._writer.name!r} is closed")
         return self._writer
-
-    def _raise_deferred(self) -> None:
-        """A bad GPU batch raises once, in a call of the user's and never in the background."""
-        local = self._writer.local
-        with local._lock:
-            local._settled()
 
     def _record(self, keys: np.ndarray, side: int, now: float, payloads: np.ndarray) -> None:
         self._writer.backlog.add(Records(keys, np.full(len(keys), side, np.int8), np.full(len(keys), now), payloads))

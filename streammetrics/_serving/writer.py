@@ -18,13 +18,13 @@ from typing import NamedTuple
 from streammetrics._errors import InputError, MergeError, StreamMetricsError
 from streammetrics._serving.backlog import Backlog
 from streammetrics._serving.join import JoinStatus, Limits, Records, join, sweep
+from streammetrics._serving.local import take_rows
 from streammetrics._serving.log import Notice
 from streammetrics._serving.payloads import Payloads, Rows
 from streammetrics._serving.stores.interface import PATIENCE, Store, Transaction, patiently
 from streammetrics._serving.switching import quick_switching
 from streammetrics._tasks.accumulator import Accumulator
 from streammetrics._tasks.loading import from_bytes
-from streammetrics._windows.table import Table
 
 #: The group that holds the rows of groups past `max_groups`. It is part of the stored layouts.
 OTHER_GROUPS = "__other__"
@@ -150,12 +150,10 @@ class Writer:
         return pooled
 
     def _collect(self) -> None:
-        new = self.local._detach()
-        if is_empty(new):
-            return
+        new = take_rows(self.local)
         if self._rows is None:
             self._rows = new
-        else:
+        elif new is not None:
             self._merge(self._rows, new)
 
     def _send(self, goal: int, even_if_empty: bool) -> bool:
@@ -245,11 +243,3 @@ class Writer:
     def _refuse(self, count: int, error: Exception) -> None:
         """Rows that can never be merged, such as too many learned labels, must not block later ones."""
         self._refusal = MergeError(f"{count:,} rows did not fit in {self.name!r} and were dropped: {error}")
-
-
-def is_empty(accumulator: Accumulator) -> bool:
-    """Of an accumulator that can be merged. Its result would miss rows whose time is still to come."""
-    with accumulator._lock:
-        state = accumulator._settled()
-        assert isinstance(state, Table)
-        return not (len(state._held().slots) or state.skipped or state.late)

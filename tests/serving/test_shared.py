@@ -1,5 +1,6 @@
 """Pooling through a store, on both kinds of store."""
 
+import collections
 import gc
 import logging
 import pickle
@@ -142,6 +143,20 @@ def test_groups_past_the_limit_are_pooled_and_logged(store, share, caplog):
     shared.update_one(1, group="f")
     assert {key: r.count for key, r in shared.compute_groups().items()} == {"a": 2, "b": 1, "__other__": 4}
     assert [record.levelno for record in caplog.records if "max_groups" in record.message] == [logging.WARNING]
+
+
+@pytest.mark.parametrize("window", [None, sm.TimeWindow("1h")])
+def test_groups_that_come_and_go_between_flushes_keep_their_rows(tmp_path, share, window):
+    shared, random = share(sm.Summary(window=window, max_groups=40), tmp_path / "metrics.db"), np.random.default_rng(0)
+    sent = collections.Counter()
+    for size in (10, 0, 100, 5, 200, 10, 10):
+        for group in random.integers(40, size=size).tolist():
+            shared.update_one(1, group=group)
+            sent[group] += 1
+        shared.flush()
+    assert {key: result.count for key, result in shared.compute_groups().items()} == sent
+    shared.update(np.ones(40), group=np.arange(100, 140))  # flushed groups take up no local place
+    assert shared.compute_groups()["__other__"].count == len(sent)
 
 
 def test_rows_that_can_never_merge_do_not_block_later_ones(store, share):
