@@ -4,6 +4,7 @@ import functools
 import json
 import subprocess
 import sys
+import time
 
 import numpy as np
 import polars as pl
@@ -88,3 +89,22 @@ def test_memory_does_not_grow_with_the_rows(record, log):
     ]:
         verdict = f"{target}, {'met' if met else 'MISSED'}"
         record(f"`streammetrics eval`, {rows} CSV rows, all metrics: peak memory", f"{peak:.0f} MB", verdict)
+
+
+def test_how_soon_watch_reports_a_new_row(record, tmp_path):
+    path, delays = tmp_path / "log.csv", []
+    path.write_text("label,score\n1,0.9\n")
+    command = [*COMMAND, "watch", path, *SCORES, "--state", tmp_path / "state"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as watch, path.open("ab", buffering=0) as file:
+        try:
+            watch.stdout.readline()
+            for count, pause in enumerate(np.random.default_rng(0).uniform(0, 0.3, 20), 2):
+                time.sleep(pause)
+                start = time.perf_counter()
+                file.write(b"0,0.2\n")
+                assert json.loads(watch.stdout.readline())["count"] == count
+                delays.append(time.perf_counter() - start)
+        finally:
+            watch.terminate()
+    verdict = f"under 1 s, {'met' if max(delays) < 1 else 'MISSED'}"
+    record("`streammetrics watch --state`: from a new row to its report, worst of 20", f"{max(delays):.2f} s", verdict)

@@ -18,7 +18,8 @@ _AS_FLAGS = {
     r'\binput="(\w+)"( or )"(\w+)"': r"--input \1\2\3",
     r'\binput="(\w+)"': r"--input \1",
     r"\b(threshold|labels)=(?=[,. ]|$)": r"--\1",
-    r"needs n_features=": "is not offered on the command line",
+    r"^max_(bins|groups)\b": r"--max-\1",
+    r"\bn_features=": "--n-features",
     r", and its k in top_k=": "",
     r" or a timedelta": "",
 }

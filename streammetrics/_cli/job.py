@@ -24,6 +24,7 @@ class Job:
     input: str | None
     labels: tuple[str, ...]
     threshold: float | None
+    n_features: int | None
     metrics: tuple[str, ...]
     weight: str | None
     group: tuple[str, ...]
@@ -32,12 +33,15 @@ class Job:
     every: str | None
     id: str | None
     max_groups: int
+    max_bins: int
 
     def __post_init__(self) -> None:
         if self.task == "regression":
             for name in ("input", "labels", "threshold"):
                 if getattr(self, name) not in (None, ()):
                     raise InputError(f"--{name} does not apply to --task regression")
+        elif self.n_features is not None:
+            raise InputError("--n-features applies to --task regression")
         if self.task == "multiclass" and self.threshold is not None:
             raise InputError("--threshold does not apply to --task multiclass")
         if self.threshold is not None and self.kind == "labels":
@@ -86,14 +90,15 @@ class Job:
         return list(dict.fromkeys(name for name in (self.true if truth else None, *rest, self.id) if name))
 
     def accumulator(self, classes: list[Label], *, windowed: bool = True) -> sm.Accumulator:
-        common: dict[str, Any] = {"metrics": list(self.metrics) or None, "max_groups": self.max_groups}
+        common: dict[str, Any] = {"metrics": list(self.metrics) or None}
+        common |= {"max_groups": self.max_groups, "max_bins": self.max_bins}
         if windowed and self.window:
             span = self.span
             clock: Any = "event" if self.time else "wall"
             common["window"] = sm.RowWindow(int(self.window)) if span is None else sm.TimeWindow(span, clock=clock)
         kind: Any = self.kind
         if self.task == "regression":
-            return sm.Regression(**common)
+            return sm.Regression(n_features=self.n_features, **common)
         if self.task == "binary":
             return sm.Binary(kind, labels=(classes[0], classes[1]), threshold=self.threshold, **common)
         top_k = [int(match[1]) for name in self.metrics if (match := re.fullmatch(r"top_(\d+)_accuracy", name))]

@@ -80,6 +80,12 @@ class Periods(Panes):
         merged = parts[0] if len(parts) == 1 else self._template._blank().merge(*parts)
         return (stop - self._length) * self.width / 1000, merged
 
+    def release(self, end: float) -> None:
+        """Drop the panes that the report ending at `end` was the last to need."""
+        stop = round(end * 1000) // self.width
+        for number in range(stop - self._length, min(stop, stop + self._step - self._length)):
+            self.panes.pop(number, None)
+
     def keep_newest(self, count: int) -> None:
         """Drop the panes that the newest `count` periods do not need."""
         ends = self.ends()

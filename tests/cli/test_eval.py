@@ -145,6 +145,13 @@ def test_regression(cli):
     pd.DataFrame({"y": y, "p": p}).to_csv("log.csv")
     found = cli("eval log.csv", REGRESSION, "--metrics r2,mape --json").json["metrics"]
     assert found == approx({"r2": sk.r2_score(y, p), "mape": sk.mean_absolute_percentage_error(y, p)})
+    adjusted = cli("eval log.csv", REGRESSION, "--n-features 7 --json").json["metrics"]["adjusted_r2"]
+    assert adjusted == approx(1 - (1 - sk.r2_score(y, p)) * 299 / 292)
+
+
+def test_fewer_bins_give_a_nearby_auc(cli, log):
+    found = cli("eval log.csv", SCORES, "--max-bins 64 --json").json["metrics"]["roc_auc"]
+    assert 1e-9 < abs(found - sk.roc_auc_score(log["label"], log["score"])) < 0.01
 
 
 def test_groups_of_several_columns(cli, log):
@@ -235,6 +242,9 @@ def test_asah_with_the_published_interval(cli, public_data):
         (f"{SCORES} --alert 'acuracy<1'", "'accuracy'"),
         (f"{SCORES} --labels a,b,c", "two --labels"),
         (f"{SCORES} --labels 1,1.0", "more than once"),
+        (f"{SCORES} --max-bins 1", "--max-bins must be"),
+        (f"{SCORES} --n-features 3", "applies to --task regression"),
+        ("--task regression --true label --pred score --metrics adjusted_r2", "needs --n-features"),
         (f"{SCORES} --id region", "go together"),
         (f"{SCORES} --encoding klingon", "unknown encoding"),
         (f"{SCORES} --timezone Mars/Olympus", "Mars/Olympus"),

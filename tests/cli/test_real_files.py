@@ -50,6 +50,8 @@ SAME = {
     "rows that start like zlib": "n," + HEADER + "\n" + "".join(f"x^,{row}\n" for row in ROWS),
     "other bytes in an unused column": (HEADER + ",n\n").encode() + b"".join(r.encode() + b",\xe9\n" for r in ROWS),
     "decomposed accents": CLEAN.replace("ü", "u\u0308"),
+    "padding that cannot be seen": CLEAN.replace("Oslo\n", "Oslo\0\u00a0\n", 1),
+    "full-width digits": CLEAN.replace("0.75", "\uff10\uff0e\uff17\uff15"),
     "whole floats": relabelled("0.0", "1.000000e+00"),
     "true and false": relabelled("FALSE", "true"),
     "yes and no": relabelled("no", "Yes"),
@@ -113,6 +115,16 @@ def test_a_bad_row_is_named_or_counted_and_costs_no_other(cli, clean, row):
     skipping = cli("eval log", FLAGS, "--skip-bad")
     assert skipping.json == clean | {"skipped": 1}
     assert "line 4" in skipping.err
+
+
+def test_a_space_that_does_not_break_is_a_space(cli):
+    write("log", "label,guess,g\n1,1,New York\n1,1,New\u00a0York\n")
+    assert cli("eval log", LABELS, "--group g --json").json["groups"]["New York"]["count"] == 2
+
+
+def test_a_third_label_far_down_is_not_taken_for_one_of_the_first_two(cli):
+    write("log", "label,guess\n" + "1,1\n0,0\n" * 2000 + "2,0\n")
+    assert "line 4002: column 'label' has '2'" in cli("eval log", LABELS).error
 
 
 def test_a_long_row_cannot_hide_a_short_one(cli):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -18,6 +18,7 @@ from streammetrics._cli.logs.rows import Rows
 from streammetrics._cli.monitor import Monitor
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
+from streammetrics._cli.report import Report
 
 
 def run(paths: Sequence[str], options: dict[str, Any]) -> bool:
@@ -33,17 +34,36 @@ def run(paths: Sequence[str], options: dict[str, Any]) -> bool:
         warn("no rows were counted")
     if report.join and report.join["expired"]:
         warn(f"{report.join['expired']:,} rows were dropped unmatched to stay within --max-pending")
-    ends = monitor.periods.ends() if monitor.periods else []
-    periods = [with_alerts(monitor.report_period(end)) for end in ends]
+    if options["json"] and not options["report"]:  # so that each period is let go once it is printed
+        write_files(paths, options, monitor, report, [])
+        return _print_json(report, _each_period(monitor), errors)
+    periods = list(_each_period(monitor))
     write_files(paths, options, monitor, report, periods)
     if options["json"]:
-        for each in periods or [report]:
-            click.echo(to_line(each))
-        for line in terminal.alert_lines(report, dated=False) if periods else ():
-            errors.print(line, soft_wrap=True)  # on the whole log, which has no line of its own
-    else:
-        terminal.print_report(terminal.console(), report, periods)
+        return _print_json(report, periods, errors)
+    terminal.print_report(terminal.console(), report, periods)
     return any(each.alerts for each in (report, *periods))
+
+
+def _each_period(monitor: Monitor) -> Iterator[Report]:
+    if monitor.periods:
+        for end in monitor.periods.ends():
+            yield with_alerts(monitor.report_period(end))
+            monitor.periods.release(end)
+
+
+def _print_json(whole: Report, periods: Iterable[Report], errors: Console) -> bool:
+    """A line for each period, or else one for the whole log. Returns whether an alert fired."""
+    alerted = []
+    for period in periods:
+        click.echo(to_line(period))
+        alerted.append(bool(period.alerts))
+    if not alerted:
+        click.echo(to_line(whole))
+    else:
+        for line in terminal.alert_lines(whole, dated=False):
+            errors.print(line, soft_wrap=True)
+    return bool(whole.alerts) or any(alerted)
 
 
 def _read(logs: dict[str, Files], monitor: Monitor, errors: Console) -> None:

@@ -26,6 +26,7 @@ _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser has fonts for every script
     "svg.hashsalt": "streammetrics",
     "font.size": 9,
+    "legend.fontsize": 7,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "axes.spines.top": False,
     "axes.spines.right": False,

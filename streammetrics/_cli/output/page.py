@@ -59,6 +59,7 @@ def write_page(
         summary=plain(summary(report)),
         join=report.join is not None and join_summary(report),
         alerts=alerts,
+        limits=bool(report.rules),
         headlines=grids.metrics(report, report.headlines),
         metrics=grids.metrics(report, list(report.result)),
         confusion=grids.confusion(report.result),

@@ -1,0 +1,52 @@
+"""The manual's examples, run in order, and its account of the flags."""
+
+import doctest
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+
+from streammetrics._cli.options import streammetrics
+from tests.cli.support import ROOT
+
+MANUAL = (ROOT / "docs" / "command-line.md").read_text("utf-8")
+
+
+def examples():
+    for block in re.findall(r"```console\n(.*?)```", MANUAL, re.DOTALL):
+        for example in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
+            yield example.split("\n", 1)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_the_examples_print_what_they_show(cli, watch, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    commands = set()
+    for line, shown in examples():
+        program, command = shlex.split(line)[:2]
+        if program != "streammetrics":
+            subprocess.run(line, shell=True, check=True)
+            continue
+        commands.add(command)
+        rest = line.split(command, 1)[1]
+        if command == "watch":
+            rest = re.sub(r"--prometheus \d+", f"--prometheus {free_port()}", rest)
+            outcome = watch(iter([lambda report: report["count"] > 0]), rest)
+        else:
+            outcome = cli(command, rest)
+        assert outcome.status == (2 if "Error:" in shown else 1 if "ALERT" in shown else 0), outcome.err
+        printed = re.sub(" +\n", "\n", outcome.out + outcome.err)
+        assert doctest.OutputChecker().check_output(shown or "...", printed, doctest.ELLIPSIS), printed
+    assert commands == set(streammetrics.commands)
+
+
+def test_every_flag_is_in_the_manual_and_no_other():
+    parameters = [parameter for command in streammetrics.commands.values() for parameter in command.params]
+    flags = {flag for parameter in parameters for flag in (*parameter.opts, *parameter.secondary_opts)}
+    assert set(re.findall(r"--[a-z][a-z-]+", MANUAL)) == {flag for flag in flags if flag[0] == "-"} | {"--help"}
