@@ -20,6 +20,7 @@ from streammetrics._serving.stores import redis as redis_store
 from streammetrics._serving.stores import sqlite as sqlite_store
 from streammetrics._serving.stores.interface import RECEIPT_HORIZON, BusyError, StoreError
 from streammetrics.prometheus import Collector
+from tests.serving.layout_1.write import dump_redis
 from tests.serving.servers import RedisServer, eventually, free_port
 
 
@@ -242,7 +243,7 @@ def size_of(store, server):
     if server is None:
         with contextlib.closing(sqlite3.connect(store)) as db:
             return len("".join(db.iterdump()))
-    return sum(server.client.memory_usage(key) for key in server.client.scan_iter())
+    return len(str(dump_redis(server.client)))  # MEMORY USAGE is only an estimate
 
 
 def test_the_store_grows_with_neither_rows_nor_restarts(store, share, request, monkeypatch):
