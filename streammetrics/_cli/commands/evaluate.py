@@ -70,23 +70,22 @@ def _read(logs: dict[str, Files], monitor: Monitor, errors: Console) -> None:
     sizes = [log.size for log in logs.values() if log.size is not None]
     columns = (BarColumn(), DownloadColumn(), TextColumn("{task.description}"), TimeRemainingColumn())
     sized = len(sizes) == len(logs)
-    # A thread that is waiting on a pipe could not be stopped by an error or by Ctrl-C.
-    blocks = _one_ahead(_abreast(logs)) if sized else _abreast(logs)
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
+    progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    with progress, ThreadPoolExecutor(1) as thread:
         task = progress.add_task("", total=sum(sizes) if sized else None)
-        for name, rows in blocks:
+        # A thread that is waiting on a pipe could not be stopped by an error or by Ctrl-C.
+        for name, rows in _one_ahead(_abreast(logs), thread) if sized else _abreast(logs):
             monitor.add(rows, labels=name == "labels")
             done = sum(log.done for log in logs.values())
             progress.update(task, completed=done, description=f"{monitor.position:,} rows")
 
 
-def _one_ahead(blocks: Iterator[tuple[str, Rows]]) -> Iterator[tuple[str, Rows]]:
-    """Parse the next block on another thread while this one is counted."""
-    with ThreadPoolExecutor(1) as thread:
+def _one_ahead(blocks: Iterator[tuple[str, Rows]], thread: ThreadPoolExecutor) -> Iterator[tuple[str, Rows]]:
+    """Parse the next block while this one is counted."""
+    coming = thread.submit(next, blocks, None)
+    while block := coming.result():
         coming = thread.submit(next, blocks, None)
-        while block := coming.result():
-            coming = thread.submit(next, blocks, None)
-            yield block
+        yield block
 
 
 def _abreast(logs: dict[str, Files]) -> Iterator[tuple[str, Rows]]:
