@@ -1,5 +1,6 @@
 """`streammetrics eval` as a whole process, start-up included, beside a script with pandas and scikit-learn."""
 
+import compileall
 import functools
 import json
 import subprocess
@@ -9,6 +10,8 @@ import time
 import numpy as np
 import polars as pl
 import pytest
+
+import streammetrics
 
 ROWS = 10_000_000
 COMMAND = [sys.executable, "-m", "streammetrics"]
@@ -45,6 +48,12 @@ def peak_megabytes(*command):
     """The command's report, and the most memory that it held."""
     report, peak = output(sys.executable, "-c", PEAK, *command).splitlines()
     return json.loads(report), int(peak) / 1e6
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _byte_code():
+    """pip compiles what it installs, the peers included, but not a checkout."""
+    compileall.compile_dir(streammetrics.__path__[0], quiet=1)
 
 
 @pytest.fixture(scope="module")

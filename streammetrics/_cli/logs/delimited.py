@@ -25,6 +25,7 @@ from streammetrics._cli.logs.rows import (
     BadRow,
     Rejects,
     Rows,
+    two_values,
     undecodable,
 )
 
@@ -103,7 +104,7 @@ class Delimited:
         except pl.exceptions.PolarsError:
             return None
         columns = {name: frame[str(at)] for name, at in zip(self._names, self._positions, strict=True)}
-        if len(frame) != len(starts) or self._may_hold_other_lines(list(columns.values())):
+        if len(frame) != len(starts) or self._may_hold_other_lines(columns[self._names[0]]):
             return None
         return Rows(columns, starts + line)
 
@@ -124,12 +125,13 @@ class Delimited:
             return None
         return np.arange(count) if starts is None else starts
 
-    def _may_hold_other_lines(self, columns: list[pl.Series]) -> bool:
-        """Whether there may be an empty row or another header among the rows, or a space before a quote."""
-        first = columns[0]
+    def _may_hold_other_lines(self, first: pl.Series) -> bool:
+        """Whether there may be an empty row or another header among the rows."""
         if first.has_nulls():
             return True
         # The first column holds labels or numbers, so few of its values need a closer look.
+        if pair := two_values(first):
+            first = pair[0]
         words = first.filter(first.cast(pl.Float64, strict=False).is_null()).unique()
         known = {"", *map(fold, self._header)}
         return len(words) > 10_000 or any(fold(word) in known for word in words)

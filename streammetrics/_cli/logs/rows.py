@@ -17,6 +17,7 @@ PIECE_BYTES = 64 << 10
 LONGEST_RECORD = 16 << 20
 NOT_UTF8 = "it is not UTF-8. Name the file's encoding, as in --encoding cp1252 or --encoding utf-16"
 _EXAMPLES = 5
+_SAMPLE = 1000
 
 
 class LogError(InputError):
@@ -80,6 +81,18 @@ class Rows:
             return f"{place}: cannot read {brief(row.value)}: {row.problem}"
         value = "no value" if row.value is None else brief(row.value)
         return f"{place}: column {brief(row.column)} has {value}: {row.problem}"
+
+
+def two_values(text: pl.Series) -> tuple[pl.Series, pl.Series] | None:
+    """If a column has just two values, as binary labels do: both, and whether each row has the second.
+
+    Comparing is several times quicker than hashing or parsing.
+    """
+    both = text.head(_SAMPLE).unique(maintain_order=True)
+    if len(both) != 2 or text.has_nulls():
+        return None
+    second = text == both[1]
+    return (both, second) if (second | (text == both[0])).all() else None
 
 
 def undecodable(text: str) -> bool:

@@ -8,13 +8,12 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from streammetrics._cli.logs.rows import BadRow, LogError, Rows
+from streammetrics._cli.logs.rows import BadRow, LogError, Rows, two_values
 from streammetrics._errors import brief
 
 MISSING = "the value is missing"
 #: How programs and spreadsheets spell a missing value, in lower case.
 MISSING_WORDS = ("", "nan", "null", "na", "n/a", "#n/a", "<na>", "nat")
-_SAMPLE = 1000
 
 
 @dataclasses.dataclass
@@ -38,11 +37,10 @@ class Cells:
 
     def distinct(self) -> tuple[list[str], np.ndarray]:
         """The distinct texts in order of appearance, and each row's position among them."""
-        text = self.text().fill_null("")
-        if len(few := text.head(_SAMPLE).unique(maintain_order=True)) == 2:  # comparing is quicker than hashing
-            first, second = ((text == value).to_numpy() for value in few)
-            if (first | second).all():
-                return few.to_list(), second.view(np.uint8)
+        text = self.text()
+        if pair := two_values(text):
+            return pair[0].to_list(), pair[1].to_numpy().view(np.uint8)
+        text = text.fill_null("")
         distinct = text.unique(maintain_order=True)
         return distinct.to_list(), text.cast(pl.Enum(distinct)).to_physical().to_numpy()
 

@@ -95,7 +95,7 @@ class Times:
                 numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         seconds = self._from_epoch(numbers.to_numpy(), cells)
         left = np.flatnonzero(np.isnan(seconds) & text.is_not_null().to_numpy())
-        odd = []
+        odd: list[np.ndarray] = []
         while len(left) and len(odd) < _MOST_SHAPES:
             part = text if len(left) == len(text) else text.gather(left)
             if shape := _ISO.fullmatch(part[0]):
