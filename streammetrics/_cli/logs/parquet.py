@@ -22,14 +22,15 @@ def read_parquet(file: IO[bytes], source: str, names: list[str], block_cells: in
         paths = resolve_paths(names, paths_in(scan.collect_schema()))
         total = scan.select(pl.len()).collect().item()
         scan = scan.select(pl.selectors.by_name(list(dict.fromkeys(path[0] for path in paths))))
-        start, length = 0, _PROBE_ROWS
-        while start < total:
-            frame = scan.slice(start, length).collect()
+        probe = scan.head(_PROBE_ROWS).collect()
+        length = max(1, block_cells // sum(_cells_per_row(column_at(probe, path)) for path in paths))
+        start = 1
+        for frame in scan.collect_batches(chunk_size=length):
             columns = {name: column_at(frame, path) for name, path in zip(names, paths, strict=True)}
-            lines = np.arange(start + 1, start + 1 + len(frame))
-            yield Rows(columns, lines, source=source, unit="row"), len(frame) / total
-            start += length
-            length = max(1, block_cells // sum(map(_cells_per_row, columns.values())))
+            yield Rows(columns, np.arange(start, start + len(frame)), source=source, unit="row"), len(frame) / total
+            start += len(frame)
+        if start != total + 1:
+            raise LogError(f"it is not a whole Parquet file (it claims {total:,} rows and holds {start - 1:,})")
     except LogError as error:
         raise LogError(f"{source}: {error}") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
