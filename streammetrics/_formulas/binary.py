@@ -16,7 +16,7 @@ from streammetrics._settings.settings import Settings
 
 @once
 def outcomes(s: Snapshot) -> Outcomes:
-    return Outcomes._make(s["base"].tallies(s.slot).weights.tolist())
+    return Outcomes(*s["base"].tallies(s.slot).weights.tolist())
 
 
 def squares(s: Snapshot) -> Outcomes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 import sys
 from typing import Any
 
@@ -14,6 +15,9 @@ from streammetrics._errors import InputError
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 #: The dtypes that kernels read as they are.
 NATIVE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
+#: For each of them, the strides of a flat, contiguous array.
+FLAT_STRIDES = {dtype: (dtype.itemsize,) for dtype in NATIVE}
+_PACKED = {int: "q", float: "d"}
 
 
 def as_array(value: Any, name: str) -> np.ndarray:
@@ -22,7 +26,7 @@ def as_array(value: Any, name: str) -> np.ndarray:
     torch = sys.modules.get("torch")
     try:
         if torch is not None and isinstance(value, torch.Tensor):
-            if value.dtype == torch.bfloat16:
+            if value.dtype is torch.bfloat16:
                 return value.view(torch.int16).numpy(force=True).view(BFLOAT16)
             return value.numpy(force=True)
         if isinstance(value, list | tuple):
@@ -40,6 +44,11 @@ def as_array(value: Any, name: str) -> np.ndarray:
 
 
 def _from_sequence(values: list[Any] | tuple[Any, ...]) -> np.ndarray:
+    if len(values) > 32 and (code := _PACKED.get(type(values[0]))):
+        try:  # several times faster than numpy, which first visits every value to find the dtype
+            return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
+        except (struct.error, OverflowError, TypeError):
+            pass
     if values and isinstance(values[0], str):
         return np.fromiter(values, object, len(values))
     if values and hasattr(values[0], "requires_grad"):
@@ -52,11 +61,11 @@ def _from_sequence(values: list[Any] | tuple[Any, ...]) -> np.ndarray:
 def as_key_array(value: Any, name: str) -> np.ndarray:
     """`as_array` for labels and group keys, which must not be rounded."""
     array = as_array(value, name)
-    if array is not value and array.dtype == np.float64 and (np.abs(array) >= 2.0**53).any():
-        # An integer column with nulls became floats.
+    if array is not value and array.dtype == np.float64:  # perhaps an integer column with nulls
         for method in ("to_list", "to_pylist", "copy"):
             if hasattr(value, method):
-                return np.array(getattr(value, method)(), object)
+                largest = max(np.fmax.reduce(array, None, initial=0), -np.fmin.reduce(array, None, initial=0))
+                return np.array(getattr(value, method)(), object) if largest >= 2.0**53 else array
     return array
 
 

@@ -59,6 +59,28 @@ def _number_distinct(values: In, bits: int, index: Out, distinct: Out, codes: Ou
     return count
 
 
+@kernel
+def _hash_rows(rows: In, hashes: Out) -> None:
+    for i in range(rows.shape[0]):
+        mixed = 0
+        for j in range(rows.shape[1]):
+            mixed = (mixed + rows[i, j]) * 0x2545F4914F6CDD1D
+        hashes[i] = mixed
+
+
+def _distinct_strings(values: np.ndarray) -> tuple[list[str], np.ndarray] | None:
+    """`factorize` for numpy's fixed-width strings, without an object for each row. None if two hashes collide."""
+    characters = np.ascontiguousarray(values).view(np.uint32).reshape(len(values), -1)
+    hashes = np.empty(len(values), np.int64)
+    _hash_rows(characters, hashes)
+    distinct, positions = factorize(hashes)
+    examples = np.empty(len(distinct), np.intp)
+    examples[positions] = np.arange(len(values))
+    if not np.array_equal(characters.take(examples, axis=0).take(positions, axis=0), characters):
+        return None
+    return values[examples].tolist(), positions
+
+
 def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct int64 values in order of appearance, and each row's position among them."""
     codes = np.empty(len(values), np.int32)
@@ -128,6 +150,9 @@ class Vocabulary:
             distinct, positions = factorize(values.astype(np.float64, copy=False).view(np.int64))
             encoded = self.encode_list(distinct.view(np.float64).tolist())
             return encoded._replace(codes=encoded.codes[positions])
+        if values.dtype.kind == "U" and len(values) > 256 and (found := _distinct_strings(values)):
+            encoded = self.encode_list(found[0])
+            return encoded._replace(codes=encoded.codes.take(found[1]))
         # As a list, datetimes in nanoseconds would pass for integers.
         return self.encode_list(list(values) if values.dtype.kind in "mM" else values.tolist())
 

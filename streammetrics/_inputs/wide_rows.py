@@ -18,6 +18,7 @@ from streammetrics._jit.vector_math import (
     narrow_add,
     narrow_min,
     product,
+    smaller,
 )
 
 # What `_reduce` works out besides the predicted class and the rank.
@@ -40,7 +41,8 @@ class Reduced(NamedTuple):
 
     @classmethod
     def empty(cls, rows: int) -> Reduced:
-        return cls(*np.zeros((2, rows), np.int32), *np.zeros((4, rows)))
+        zeros = np.zeros
+        return cls(zeros(rows, np.int32), zeros(rows, np.int32), zeros(rows), zeros(rows), zeros(rows), zeros(rows))
 
 
 class ReducedColumn(Column):
@@ -56,37 +58,44 @@ class ReducedColumn(Column):
 
 
 @helper
-def _highest(row: In, low: Any, high: Any) -> tuple[Any, bool]:
-    top, allowed = row[0], np.int32(0)
+def _survey(row: In, own: Any) -> tuple[Any, Any, Any]:
+    """The highest score, and how many lie above and below `own`. NaN is in neither count."""
+    top, above, below = own, np.int32(0), np.int32(0)
     for j in range(row.size):
         top = larger(top, row[j])
-        allowed = narrow_add(allowed, (row[j] >= low) & (row[j] <= high))
-    return top, allowed == row.size
+        above, below = narrow_add(above, row[j] > own), narrow_add(below, row[j] < own)
+    return top, above, below
 
 
 @helper
-def _positions(row: In, top: Any, actual: int) -> tuple[Any, Any, Any]:
-    """The first class at `top`, the number of classes there, and the rank of the true class."""
-    first, ties, rank = np.int32(row.size), np.int32(0), np.int32(0)
-    own, last, true_class, j32 = row[actual], np.int32(row.size), np.int32(actual), np.int32(0)
+def _matches(row: In, value: Any) -> tuple[Any, Any]:
+    """The first class with this score, and how many have it."""
+    first, count, last, j32 = np.int32(row.size), np.int32(0), np.int32(row.size), np.int32(0)
     for j in range(row.size):
-        first = narrow_min(first, j32 if row[j] == top else last)
-        ties = narrow_add(ties, row[j] == top)
-        rank = narrow_add(rank, (row[j] > own) | ((row[j] == own) & (j32 < true_class)))
-        j32 = narrow_add(j32, 1)
-    return first, ties, rank
+        first = narrow_min(first, j32 if row[j] == value else last)
+        count, j32 = narrow_add(count, row[j] == value), narrow_add(j32, 1)
+    return first, count
 
 
 @helper
-def _sum_exp(block: In, top: Any) -> tuple[Any, Any]:
-    """Sums of e**(x - top) and of its square, over the values below `top`."""
+def _lowest(row: In) -> Any:
+    bottom = row[0]
+    for j in range(row.size):
+        bottom = smaller(bottom, row[j])
+    return bottom
+
+
+@helper
+def _sum_exp(block: In, top: Any, brier: Out | None) -> tuple[Any, Any]:
+    """Sums of e**(x - top) and, for the Brier score, of its square, over the values below `top`."""
     zero = total = squares = block.dtype.type(0)
     for j in range(block.size):
         gap = block[j] - top
         value = exp_negative32(gap) if isinstance(gap, np.float32) else exp_negative(gap)
-        value = value if block[j] < top else zero
+        value = value if gap < zero else zero
         total = accumulate(total, value)
-        squares = accumulate(squares, product(value, value))
+        if brier is not None:
+            squares = accumulate(squares, product(value, value))
     return total, squares
 
 
@@ -103,46 +112,75 @@ def _sum_probabilities(row: In, actual: int) -> tuple[float, float]:
 
 @kernel
 def _reduce(
-    scores: In, actual: In, limits: In, mode: int,
-    predicted: Out, rank: Out, loss: Out, confidence: Out, brier: Out, total: Out,
+    scores: In, actual: In, bounded: bool, mode: int,
+    predicted: Out, rank: Out, loss: Out, confidence: Out, brier: Out | None, total: Out,
 ) -> bool:  # fmt: skip
     clean = True
     for i in range(scores.shape[0]):
         if actual[i] < 0:  # a row that is left out
             continue
         row = scores[i]
-        top, allowed = _highest(row, limits[0], limits[1])
-        if not allowed:
+        own = row[actual[i]]
+        top, above, below = _survey(row, own)
+        level = 1 if own == own else 0
+        if above + below + level < row.size:  # others tie with the true class, or some are NaN
+            earlier = _matches(row[: actual[i]], own)[1]
+            level, rank[i] = earlier + _matches(row[actual[i] :], own)[1], above + earlier
+        else:
+            rank[i] = above
+        if above + below + level < row.size or (bounded and not (_lowest(row) >= 0 and top <= 1)):
             predicted[i], clean = -1, False
             continue
-        predicted[i], ties, rank[i] = _positions(row, top, actual[i])
-        own = np.float64(row[actual[i]])
+        ties = level
+        if rank[i] == 0:
+            predicted[i] = actual[i]
+        else:
+            predicted[i], ties = _matches(row, top)
         if mode == PROBABILITIES:
-            total[i], brier[i] = _sum_probabilities(row, actual[i])
-            loss[i] = -math.log(min(max(own, EPSILON), 1.0 - EPSILON))
+            total[i], squares = _sum_probabilities(row, actual[i])
+            loss[i] = -math.log(min(max(np.float64(own), EPSILON), 1.0 - EPSILON))
             confidence[i] = top
+            if brier is not None:
+                brier[i] = squares
         elif mode == LOGITS:
             # Leaving the highest logit's 1 out of the sum keeps a confident row's tiny loss accurate.
             rest = squares = ties - 1.0
             for start in range(0, row.size, _BLOCK):
-                block_rest, block_squares = _sum_exp(row[start : start + _BLOCK], top)
+                block_rest, block_squares = _sum_exp(row[start : start + _BLOCK], top, brier)
                 rest += block_rest
                 squares += block_squares
-            gap = 0.0 if own == top else top - own
+            gap = 0.0 if own == top else top - np.float64(own)
             total[i] = rest
             loss[i] = math.log1p(rest) + gap
             confidence[i] = 1.0 / (1.0 + rest)
-            missing = rest * rest + squares
-            brier[i] = (missing + 2.0 * (1.0 + rest) * (1.0 - exp_negative(-gap))) * confidence[i] ** 2
+            if brier is not None:
+                missing = rest * rest + squares
+                brier[i] = (missing + 2.0 * (1.0 + rest) * (1.0 - exp_negative(-gap))) * confidence[i] ** 2
     return clean
 
 
-def reduce_rows(scores: np.ndarray, actual: np.ndarray, limits: tuple[float, float], mode: int, out: Reduced) -> bool:
-    """Fill `out` from float32 or float64 scores. Rows whose true class is -1 are not read.
+class Reducer:
+    """Works out as much of `Reduced` as these statistics need, from scores of this kind."""
 
-    Returns whether every other row was within the limits.
-    """
-    return _reduce(scores, actual, np.array(limits, scores.dtype), mode, *out)
+    def __init__(self, kind: str, needs: frozenset[str]) -> None:
+        self._bounded, self._brier, self._mode = kind == "probabilities", "brier" in needs, RANKS
+        if needs & {"log_loss", "calibration", "brier"}:
+            self._mode = LOGITS if kind == "logits" else PROBABILITIES
+
+    def fill(self, scores: np.ndarray, actual: np.ndarray, out: Reduced) -> bool:
+        """Returns whether every row was allowed. Rows whose true class is -1 are not read.
+
+        The scores are float32 or float64.
+        """
+        predicted, rank, loss, confidence, brier, total = out
+        brier_if_needed = brier if self._brier else None
+        return _reduce(
+            scores, actual, self._bounded, self._mode, predicted, rank, loss, confidence, brier_if_needed, total
+        )
+
+    def doubtful(self, totals: np.ndarray) -> bool:
+        """Whether a metric reads as probabilities rows that do not sum to 1."""
+        return self._mode == PROBABILITIES and bool((np.abs(totals - 1) > 0.05).any())
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -25,13 +25,16 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Taking the GIL back from a busy thread costs far more than a short kernel, so those keep it.
 RELEASE_GIL_ABOVE = 16_384
 
-_compiling = threading.Lock()
+# Without numba's runtime a kernel cannot allocate, and in return neither a call nor a slice counts references.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+compiling = threading.RLock()
 _completers: list[Callable[[], None]] = []
 
 
 def helper(function: _Function) -> _Function:
     """A function that only kernels call. It must live in their file or in `vector_math`."""
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def kernel(function: _Function) -> _Function:
@@ -50,7 +53,7 @@ def kernel(function: _Function) -> _Function:
         return dispatchers[nogil](*args)
 
     def specialise(signature: tuple[Any, ...], nogil: bool) -> None:
-        with _compiling:
+        with compiling:
             if dispatchers[nogil] is _nothing_compiled:
                 dispatchers[nogil] = _compile(function, signature, nogil)
             elif signature not in dispatchers[nogil].overloads:
@@ -89,10 +92,10 @@ def _compile(function: Any, signature: tuple[Any, ...], nogil: bool) -> Any:
     # numba names cache files after the function. It does not notice changed flags or a changed
     # callee in another file, and two processes that compile different signatures at once can
     # swap each other's entries. A name for each variant avoids all three.
-    variant = repr((signature, nogil, numba.config.BOUNDSCHECK, _shared_source_checksum()))
+    variant = repr((signature, nogil, _OPTIONS, numba.config.BOUNDSCHECK, _shared_source_checksum()))
     twin = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     twin.__qualname__ = f"{function.__name__}_{zlib.crc32(variant.encode()):08x}"
-    jit = functools.partial(numba.njit, nogil=nogil, error_model="numpy", no_cfunc_wrapper=True)
+    jit = functools.partial(numba.njit, nogil=nogil, **_OPTIONS)
     try:
         return jit(signature, cache=True)(twin)
     except Exception:  # nowhere to write, or a damaged cache file, which can raise nearly anything

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from streammetrics._jit.kernel import helper
@@ -72,6 +73,22 @@ def _multiply_add(context: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, a, a), lambda context, builder, signature, args: emit(builder, *args)
 
 
+@intrinsic(prefer_literal=True)
+def stack_zeros(context: Any, rows: Any, columns: Any, dtype: Any) -> Any:
+    """A small matrix of a constant shape and a 64-bit dtype, which lasts until the kernel returns."""
+    shape, kind = (rows.literal_value, columns.literal_value), types.Array(dtype.instance_type, 2, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), math.prod(shape)), zfill=True)
+        array = context.make_array(kind)(context, builder)
+        sizes = [context.get_constant(types.intp, size) for size in (*shape, 8 * shape[1], 8)]
+        data = builder.bitcast(room, array.data.type)
+        context.populate_array(array, data=data, shape=sizes[:2], strides=sizes[2:], itemsize=sizes[3], meminfo=None)
+        return array._getvalue()
+
+    return kind(rows, columns, dtype), generate
+
+
 @helper
 def add_compensated(high: float, low: float, value: float) -> tuple[float, float]:
     """Add to the unevaluated sum `high + low`, keeping the rounding error in `low` (Knuth's two-sum)."""
@@ -103,12 +120,11 @@ def exp_negative(x: float) -> float:
 
 @helper
 def exp_negative32(x: np.float32) -> np.float32:
-    """The same in float32, to about 2e-7, with twice the lanes and half the terms."""
+    """The same in float32, to 3e-7 where it matters, with twice the lanes and a minimax polynomial for 2**x."""
     shifted = _multiply_add(x, 1 / math.log(2.0), 1.5 * 2.0**23)
-    power = shifted - np.float32(1.5 * 2.0**23)
-    rest = _multiply_add(power, 2.1219444005469057e-4, _multiply_add(power, -0.693359375, x))
-    value = np.float32(1 / 720)
-    for term in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+    rest = _multiply_add(x, 1 / math.log(2.0), np.float32(1.5 * 2.0**23) - shifted)
+    value = np.float32(0.00132647291)
+    for term in (0.00967151264, 0.0555073374, 0.240222421, 0.693146978, 1.0):
         value = _multiply_add(value, rest, term)
     scaled = _bits_float32(narrow_add(_float32_bits(value), _float32_bits(shifted) << 23))
     return scaled if x > np.float32(-87.0) else np.float32(0.0)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streammetrics._jit.kernel import In, Out, helper, kernel
+from streammetrics._jit.vector_math import accumulate, product, stack_zeros
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.statistic import (
     MOST_ROWS,
@@ -23,15 +24,20 @@ from streammetrics._statistics.statistic import (
 
 #: With more classes than this, only per-class counts are kept.
 LARGEST_MATRIX = 1024
+_BLOCK = 256
 
 
 @kernel
 def _tally(major: In, stride: int, minor: In | None, slots: In | None, amounts: In | None, table: Out) -> None:
-    for i in range(major.size):
-        cell = major[i] * stride if minor is None else major[i] * stride + minor[i]
-        slot = 0 if slots is None else slots[i]
-        # Unsigned indices spare numba its test for negative ones.
-        table[np.uint64(slot), np.uint64(cell)] += 1 if amounts is None else amounts[i]
+    # Working out a block's cells apart vectorises that half. Unsigned indices spare numba its test for negative ones.
+    cells, flat = stack_zeros(1, _BLOCK, np.uint64)[0], table.reshape(table.size)
+    for start in range(0, major.size, _BLOCK):
+        first, count = np.uint64(start), np.uint64(min(_BLOCK, major.size - start))
+        for j in range(count):
+            cell = major[first + j] * stride + (0 if minor is None else minor[first + j])
+            cells[j] = cell if slots is None else cell + slots[first + j] * table.shape[1]
+        for j in range(count):
+            flat[cells[j]] += 1 if amounts is None else amounts[first + j]
 
 
 @helper
@@ -58,6 +64,37 @@ def count_binary(actual: In, predicted: In, table: Out, slot: int) -> bool:
     table[slot, 1] += alarms - hits
     table[slot, 2] += positives - hits
     table[slot, 3] += hits
+    return True
+
+
+@kernel
+def _weigh_binary(actual: In, predicted: In, amounts: In | None, weights: Out, squares: Out) -> None:
+    """`_tally` for one slot's weights and squared weights, in registers and so vectorised."""
+    tn = fp = fn = tp = tn2 = fp2 = fn2 = tp2 = 0.0
+    for i in range(actual.size):
+        w = 1.0 if amounts is None else amounts[i]
+        positive = w * actual[i]  # each of these is exactly w or 0
+        hit, alarm = positive * predicted[i], (w - positive) * predicted[i]
+        miss, quiet = positive - hit, w - positive - alarm
+        tn, fp, fn, tp = accumulate(tn, quiet), accumulate(fp, alarm), accumulate(fn, miss), accumulate(tp, hit)
+        tn2, fp2 = accumulate(tn2, product(quiet, w)), accumulate(fp2, product(alarm, w))
+        fn2, tp2 = accumulate(fn2, product(miss, w)), accumulate(tp2, product(hit, w))
+    for cell, (weight, square) in enumerate(((tn, tn2), (fp, fp2), (fn, fn2), (tp, tp2))):
+        weights[cell] += weight
+        squares[cell] += square
+
+
+@kernel
+def count_classes(actual: In, predicted: In, classes: int, table: Out) -> bool:
+    """`_tally` for the first slot's matrix. Anything but a class number leaves it alone and gives False."""
+    valid = 0
+    for i in range(actual.size):
+        a, p = actual[i], predicted[i]
+        valid += (a >= 0) & (a < classes) & (a == np.floor(a)) & (p >= 0) & (p < classes) & (p == np.floor(p))
+    if valid < actual.size:
+        return False
+    for i in range(actual.size):
+        table[0, np.uint64(np.int64(actual[i]) * classes + np.int64(predicted[i]))] += 1
     return True
 
 
@@ -152,11 +189,11 @@ class Counts(BaseStatistic):
         return np.add.reduce(cells, -1)
 
     def totals(self, slot: int) -> Totals:
-        rows, weights, squares = self.tallies(slot)
-        count = int(self._each_row_once(rows))
-        if weights is rows:
+        rows = self.rows[slot]
+        count = sum(rows.tolist()) if self.width <= 64 else int(self._each_row_once(rows))  # numpy is slow to start
+        if self.weights is None or self.squares is None:
             return Totals(count, float(count), float(count))
-        return Totals(count, float(self._each_row_once(weights)), float(self._each_row_once(squares)))
+        return Totals(count, *(float(self._each_row_once(sums[slot])) for sums in (self.weights, self.squares)))
 
     def row_counts(self) -> np.ndarray:
         return self._each_row_once(self.rows)
@@ -191,7 +228,10 @@ class BinaryCounts(Counts):
             cells = np.arange(0, 4 * labels, 4, dtype=np.int32) + (2 * actual + predicted)
             slots = slots if isinstance(slots, int) else slots.repeat(labels)
             self._count(cells.reshape(-1), 1, None, slots, None if weight is None else weight.repeat(labels))
-        elif isinstance(slots, int) and weight is None and self.weights is None:
+        elif isinstance(slots, int):
+            if weight is not None or self.weights is not None:
+                weights, squares = self._weighted()
+                _weigh_binary(actual, predicted, weight, weights[slots], squares[slots])
             count_binary(actual, predicted, self.rows, slots)
         else:
             self._count(actual, 2, predicted, slots, weight)

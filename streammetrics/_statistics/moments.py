@@ -10,7 +10,7 @@ import numpy as np
 
 from streammetrics._inputs.screen import LARGEST
 from streammetrics._jit.kernel import In, Out, helper, kernel
-from streammetrics._jit.vector_math import accumulate, add_compensated, larger, product, smaller
+from streammetrics._jit.vector_math import accumulate, add_compensated, larger, product, smaller, stack_zeros
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.statistic import (
     MOST_ROWS,
@@ -55,11 +55,11 @@ _BLOCK = 1024
 def _sweep(prediction: In, truth: In | None, weights: In | None, start: int, stop: int, block: Out) -> bool:
     """Fill `block` in one vectorised pass, measuring from the means that it holds.
 
-    Returns whether those were close enough to the true means for the spreads to be accurate.
+    The first row must have weight. Returns whether the means were near enough for the spreads to be accurate.
     """
     y0, p0, e0 = block[_MEANS, 0], block[_MEANS + 1, 0], block[_MEANS + 2, 0]
     total = squared = sy = sp = se = syy = spp = see = syp = absolute = square = fourth = 0.0
-    lowest, highest = math.inf, -math.inf
+    lowest = highest = some_error = np.float64(prediction[start]) - (0.0 if truth is None else np.float64(truth[start]))
     for i in range(np.uint64(start), np.uint64(stop)):
         y = 0.0 if truth is None else np.float64(truth[i])
         p = np.float64(prediction[i])
@@ -73,8 +73,8 @@ def _sweep(prediction: In, truth: In | None, weights: In | None, start: int, sto
         see, syp = accumulate(see, product(w * de, de)), accumulate(syp, product(w * dy, dp))
         absolute, square = accumulate(absolute, w * abs(e)), accumulate(square, w * (e * e))
         fourth = accumulate(fourth, product(w * (e * e), e * e))
-        lowest = smaller(lowest, e if w > 0.0 else math.inf)
-        highest = larger(highest, e if w > 0.0 else -math.inf)
+        counted = e if w > 0.0 else some_error  # a constant here would stop the loop from vectorising
+        lowest, highest = smaller(lowest, counted), larger(highest, counted)
     if weights is None:
         total = squared = float(stop - start)
     block[_WEIGHT, 0], block[_SQUARED_WEIGHT, 0] = total, squared
@@ -147,7 +147,7 @@ def _fold(prediction: In, truth: In | None, weights: In | None, start: Any, stop
 def _add_runs(
     prediction: In, truth: In | None, weights: In | None, starts: In, slots: In, rows: Out, moments: Out
 ) -> None:
-    block = np.zeros((_FIELDS, 2))
+    block = stack_zeros(_FIELDS, 2, np.float64)
     for run in range(slots.size):
         start, stop = starts[run], starts[run + 1]
         rows[slots[run]] += stop - start
@@ -159,9 +159,8 @@ def _add_runs(
 @kernel
 def add_if_ordinary(prediction: In, truth: In | None, rows: Out, moments: Out) -> bool:
     """`_add_runs` for the first slot and unchecked values. NaN or a huge value changes nothing and gives False."""
-    scratch = np.zeros((2, _FIELDS, 2))
-    batch = scratch[1]
-    _fold(prediction, truth, None, np.int64(0), prediction.size, scratch[0], batch)
+    block, batch = stack_zeros(_FIELDS, 2, np.float64), stack_zeros(_FIELDS, 2, np.float64)
+    _fold(prediction, truth, None, np.int64(0), prediction.size, block, batch)
     for k in range(2):
         if not abs(batch[_MEANS + k, 0] + batch[_MEANS + k, 1]) + math.sqrt(batch[_SPREADS + k, 0]) < LARGEST / 2:
             return False

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streammetrics._jit.kernel import In, Out, helper, kernel
 
@@ -19,14 +20,33 @@ INDEX_PER_ENTRY = 4
 
 
 @helper
+def _home(key: np.uint64, shift: np.uint64, index: Out) -> np.uint64:
+    """Fibonacci hashing, which spreads runs of neighbouring bins almost without collisions."""
+    return ((key >> shift) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - trailing_zeros(index.size))
+
+
+@helper
 def _find(key: np.uint64, shift: np.uint64, keys: Out, index: Out) -> np.uint64:
     """The place in `index` that holds this key, or the empty one where it belongs."""
-    # Fibonacci hashing spreads runs of neighbouring bins almost without collisions.
-    mixed = ((key >> shift) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
-    place = (mixed * np.uint64(index.size)) >> np.uint64(32)
+    place = _home(key, shift, index)
     while index[place] != 0 and keys[index[place] - np.uint64(1)] != key:
         place = (place + np.uint64(1)) & np.uint64(index.size - 1)
     return place
+
+
+@helper
+def _add_known(
+    new_keys: In, classes: In, amounts: In | None, start: np.uint64, stop: np.uint64,
+    shift: np.uint64, keys: Out, weights: Out, index: Out,
+) -> np.uint64:  # fmt: skip
+    """Add rows until one is not found at its first probe, and return that. This is the hot loop."""
+    mask, one = ~np.uint64(0) << shift, np.uint64(1)
+    for i in range(start, stop):
+        entry = index[_home(new_keys[i], shift, index)]
+        if entry == 0 or keys[entry - one] != new_keys[i] & mask:
+            return i
+        weights[entry - one, np.uint64(classes[i])] += 1.0 if amounts is None else amounts[i]
+    return stop
 
 
 @helper
@@ -35,22 +55,25 @@ def _fill(
     shift: np.uint64, size: int, limit: int, keys: Out, weights: Out, index: Out,
 ) -> tuple[Any, int]:  # fmt: skip
     """Add rows until one needs an entry past `limit`. Returns that row, or `stop`, and the new size."""
-    mask = ~np.uint64(0) << shift
-    for i in range(np.uint64(start), np.uint64(stop)):
-        if amounts is not None and amounts[i] == 0.0:
-            continue
-        key = new_keys[i] & mask
-        place = _find(key, shift, keys, index)
-        if index[place] == 0:
-            if size == limit:
-                return np.int64(i), size
-            keys[size] = key
-            for column in range(weights.shape[1]):
-                weights[size, column] = 0.0
-            size += 1
-            index[place] = size
-        weights[index[place] - np.uint64(1), np.uint64(classes[i])] += 1.0 if amounts is None else amounts[i]
-    return stop, size
+    i, end = np.uint64(start), np.uint64(stop)
+    while True:
+        i = _add_known(new_keys, classes, amounts, i, end, shift, keys, weights, index)
+        if i >= end:
+            return stop, size
+        amount = 1.0 if amounts is None else amounts[i]
+        if amount > 0.0:
+            key = new_keys[i] & (~np.uint64(0) << shift)
+            place = _find(key, shift, keys, index)
+            if index[place] == 0:
+                if size == limit:
+                    return np.int64(i), size
+                keys[size] = key
+                for column in range(weights.shape[1]):
+                    weights[size, column] = 0.0
+                size += 1
+                index[place] = size
+            weights[index[place] - np.uint64(1), np.uint64(classes[i])] += amount
+        i += np.uint64(1)
 
 
 @helper

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy import ndarray
 
 from streammetrics._errors import FormatError
 from streammetrics._statistics.rows import Placed, Rows
@@ -70,8 +71,7 @@ class Statistic(ABC):
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))
-        for name, value in self.__dict__.items():
-            twin.__dict__[name] = value.copy() if isinstance(value, np.ndarray) else value
+        twin.__dict__ = {name: value.copy() if type(value) is ndarray else value for name, value in vars(self).items()}
         return twin
 
     def prepare_for(self, parent: Self) -> None:  # noqa: B027

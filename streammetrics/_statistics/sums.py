@@ -9,11 +9,12 @@ from typing import Self
 import numpy as np
 
 from streammetrics._jit.kernel import In, Out, helper, kernel
-from streammetrics._jit.vector_math import accumulate, add_compensated, product
+from streammetrics._jit.vector_math import accumulate, add_compensated, product, stack_zeros
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.statistic import Moves, Statistic, between, demand, extended, stored
 
 CALIBRATION_BINS = 15
+_CALIBRATION_CELLS = 3 * CALIBRATION_BINS
 # As in scikit-learn's calibration_curve, a probability on an edge belongs to the bin below.
 _EDGES = np.linspace(0.0, 1.0, CALIBRATION_BINS + 1)
 _EDGES[0] = -1.0
@@ -42,7 +43,7 @@ def _add_values(values: In, weights: In | None, starts: In, slots: In, sums: Out
 
 @kernel
 def _add_to_bins(confidence: In, outcome: In, weights: In | None, starts: In, slots: In, sums: Out) -> None:
-    subtotals = np.zeros(3 * CALIBRATION_BINS)
+    subtotals = stack_zeros(1, _CALIBRATION_CELLS, np.float64)[0]
     for run in range(slots.size):
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
             # The product can only round up to the next bin, never down to the one before.
@@ -112,7 +113,7 @@ class Sums(_CompensatedSums):
 class Calibration(_CompensatedSums):
     def __init__(self, outcome: str) -> None:
         self._outcome = outcome
-        super().__init__(3 * CALIBRATION_BINS)
+        super().__init__(_CALIBRATION_CELLS)
 
     def add(self, placed: Placed) -> None:
         (columns, weight), starts, slots = placed.runs()

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time as system_time
 from typing import Any
 
-from numpy import ndarray
+from numpy import dtype, ndarray
 
 from streammetrics._errors import InputError
-from streammetrics._inputs.arrays import NATIVE
+from streammetrics._inputs.arrays import FLAT_STRIDES
 from streammetrics._inputs.batch import Batch
 from streammetrics._inputs.keys import group_key
 from streammetrics._inputs.screen import LARGEST
@@ -25,10 +25,14 @@ from streammetrics._windows.state import State
 #: `update_one` buffers this many rows before they go through the batch path.
 _BUFFERED_ROWS = 1024
 _BUFFERED_VALUES = 2 * _BUFFERED_ROWS
+_FLOATS = frozenset(map(dtype, "fd"))
+_flat_strides = FLAT_STRIDES.get
 _is_weight = number_between(0.0, LARGEST)
 
 
 class Intake:
+    __slots__ = ("_is_prediction", "_is_truth", "_lock", "_open", "_pairs", "_rows", "_staging", "_state", "_timeline")
+
     _settings: Settings
     _reader: Reader
 
@@ -36,8 +40,8 @@ class Intake:
         self._lock = new_lock()
         #: Truths and predictions, alternating. A list grows atomically, so adding needs no lock.
         self._pairs: list[Any] = []
-        #: Rows with a weight, a group or a place in a window. These are added under the lock.
-        self._rows: list[tuple[Any, ...]] = []
+        #: Rows with a weight, a group or a place in a window, five values each. These are added under the lock.
+        self._rows: list[Any] = []
         #: Batches on their way from a GPU. While there are any, `_rows` stays empty.
         self._staging: Staging | None = None
         by_time = timed(self._settings.window) is not None
@@ -49,7 +53,7 @@ class Intake:
         self._is_truth, self._is_prediction = reader.is_truth, reader.is_prediction
         if state.learned is not None:
             self._is_truth = self._is_prediction = state.learned.codes.__contains__
-        if reader.direct:
+        if reader.direct or reader.direct_wide:
             state.bundle.reserve(1)
         self._state = state
         self._note_room()
@@ -68,23 +72,27 @@ class Intake:
 
         When `y_pred` is on a GPU this does not wait for it, so a wrong value raises at the next read.
         """
-        if type(y_pred) is not ndarray and on_gpu(y_pred):
-            return self._stage(y_true, y_pred, sample_weight, group, time)
         reader = self._reader
-        if reader.direct and sample_weight is None and group is None and time is None:
-            if type(y_true) is not ndarray or type(y_pred) is not ndarray:
-                y_true, y_pred = reader.arrays(y_true, y_pred)
-            if (
-                y_true.ndim == 1
-                and y_true.shape == y_pred.shape
-                and y_true.dtype in NATIVE
-                and y_pred.dtype in NATIVE
-                and y_true.flags.c_contiguous
-                and y_pred.flags.c_contiguous
-            ):
-                with self._lock:
-                    if self._open and reader.add_directly(y_true, y_pred, self._state.bundle):
-                        return
+        if type(y_true) is not ndarray or type(y_pred) is not ndarray:
+            if on_gpu(y_pred):
+                return self._stage(y_true, y_pred, sample_weight, group, time)
+            y_true, y_pred = reader.arrays(y_true, y_pred)
+        # The commonest batches skip the general path, which costs more than their kernels do.
+        if sample_weight is None and group is None and time is None:
+            if reader.direct:
+                if y_true.ndim > 1 and y_true.shape == y_pred.shape and y_true.flags.carray and y_pred.flags.carray:
+                    y_true, y_pred = y_true.reshape(-1), y_pred.reshape(-1)
+                flat = y_true.strides == _flat_strides(y_true.dtype) and y_pred.strides == _flat_strides(y_pred.dtype)
+                if flat and len(y_true) == len(y_pred):
+                    with self._lock:
+                        if self._open and reader.add_directly(y_true, y_pred, self._state.bundle):
+                            return
+            elif reader.direct_wide:
+                flat = y_true.strides == _flat_strides(y_true.dtype)
+                if flat and y_pred.dtype in _FLOATS and y_pred.flags.c_contiguous:
+                    with self._lock:
+                        if self._open and reader.add_wide_directly(y_true, y_pred, self._state.bundle):
+                            return
         self._feed(Batch(reader.pair(y_true, y_pred), sample_weight, group, time))
 
     def _stage(self, *arguments: Any) -> None:
@@ -152,8 +160,9 @@ class Intake:
         with self._lock:
             if not self._state.has_place(group) or (self._staging is not None and self._staging.queue):
                 return False
-            self._rows.append((truth, prediction, weight, group, moment))
-            if len(self._rows) >= _BUFFERED_ROWS:
+            rows = self._rows
+            rows += (truth, prediction, weight, group, moment)
+            if len(rows) >= 5 * _BUFFERED_ROWS:
                 self._drain()
         return True
 
@@ -164,7 +173,7 @@ class Intake:
             del self._pairs[:count]
             self._add_buffered(pairs[0::2], pairs[1::2])
         if self._rows:
-            truths, predictions, weights, groups, moments = map(list, zip(*self._rows, strict=True))
+            truths, predictions, weights, groups, moments = (self._rows[i::5] for i in range(5))
             self._rows.clear()
             self._add_buffered(
                 truths,

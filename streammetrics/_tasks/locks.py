@@ -6,6 +6,8 @@ import os
 import threading
 import weakref
 
+from streammetrics._jit.kernel import compiling
+
 _locks: dict[int, weakref.ref[threading.RLock]] = {}
 _forking = threading.local()
 
@@ -21,6 +23,7 @@ def new_lock() -> threading.RLock:
 def _acquire_all() -> None:
     # No thread waits for one of these locks while it holds another, so any order is safe.
     _forking.held = [lock for reference in _locks.copy().values() if (lock := reference()) is not None]
+    _forking.held.append(compiling)  # last, because a thread may wait for it with one of the others
     for lock in _forking.held:
         lock.acquire()
 

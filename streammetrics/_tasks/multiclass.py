@@ -14,11 +14,15 @@ from streammetrics._inputs.arrays import Column
 from streammetrics._inputs.batch import Pair, pair_up, same_rows, shape_error
 from streammetrics._inputs.keys import Label
 from streammetrics._inputs.labels import FixedLabels, example_labels, learn_labels
-from streammetrics._inputs.screen import NOT_A_PROBABILITY, Screen, score_range
+from streammetrics._inputs.screen import NOT_A_PROBABILITY, Screen
+from streammetrics._inputs.vocabulary import own_codes
 from streammetrics._jit.threads import run_each
 from streammetrics._settings.checks import label_set, several, whole
 from streammetrics._settings.settings import InputKind, NanPolicy, Settings
 from streammetrics._settings.windows import Window
+from streammetrics._statistics.bundle import Bundle
+from streammetrics._statistics.counts import LARGEST_MATRIX, count_classes
+from streammetrics._statistics.rows import Rows
 from streammetrics._tasks.accumulator import Accumulator
 from streammetrics._tasks.reader import Part, Reader
 
@@ -32,14 +36,30 @@ class _MulticlassReader(Reader):
         super().__init__(settings, needs)
         self._classes = len(settings.classes)
         self.width = self._classes if "sketch" in needs else 1
-        self._mode = wide_rows.RANKS
-        if needs & {"log_loss", "calibration", "brier"}:
-            self._mode = wide_rows.LOGITS if settings.input == "logits" else wide_rows.PROBABILITIES
+        self._reducer, self._top_k = wide_rows.Reducer(settings.input, needs), np.array(settings.top_k, np.int32)
         if settings.labels is not None:
             self._labels = FixedLabels(settings.labels, "Change labels=, or leave such rows out with ignore_label=")
             self.is_truth = self._labels.recogniser()
             if settings.input == "labels":
                 self.is_prediction = self.is_truth
+        if isinstance(settings.labels, int) and settings.window is None and not self.is_truth(settings.ignore_label):
+            self.direct = settings.input == "labels" and self._classes <= LARGEST_MATRIX
+            self.direct_wide = settings.input != "labels" and settings.class_axis in (-1, 1) and "sketch" not in needs
+
+    def add_directly(self, truth: np.ndarray, prediction: np.ndarray, bundle: Bundle) -> bool:
+        counts = bundle.members["base"]
+        suits = counts.weights is None and len(truth) <= _BLOCK_VALUES  # a larger batch gains more from threads
+        return suits and count_classes(truth, prediction, self._classes, counts.rows)
+
+    def add_wide_directly(self, truth: np.ndarray, scores: np.ndarray, bundle: Bundle) -> bool:
+        if scores.shape != (len(truth), self._classes) or not 0 < scores.size <= _BLOCK_VALUES:
+            return False
+        actual, known = own_codes(truth, self._classes, np.int32)
+        reduced = wide_rows.Reduced.empty(len(actual))
+        if not (known and self._reducer.fill(scores, actual, reduced)) or self._reducer.doubtful(reduced.total):
+            return False
+        bundle.add(Rows(self.columns(actual, reduced), None), 0)
+        return True
 
     def pair(self, y_true: Any, y_pred: Any) -> Pair:
         truth, prediction = self.arrays(y_true, y_pred)
@@ -77,7 +97,6 @@ class _MulticlassReader(Reader):
 
     def _reduce_scores(self, part: Part, actual: np.ndarray) -> wide_rows.Reduced:
         screen, count = part.screen, len(actual)
-        low, high = score_range(self.settings.input)
         reduced = wide_rows.Reduced.empty(count)
         step = _BLOCK_VALUES // self._classes or 1
         offenders = np.zeros(count)
@@ -88,8 +107,9 @@ class _MulticlassReader(Reader):
             if scores.dtype.kind != "f":
                 scores = Screen(screen.offset + start, False).floats("y_pred", scores)
             out = reduced if step >= count else wide_rows.Reduced._make(column[rows] for column in reduced)
-            if not wide_rows.reduce_rows(scores, actual[rows], (low, high), self._mode, out):
-                worst = np.maximum(low - scores, scores - high) if low == 0 else np.isnan(scores)  # argmax finds NaN
+            if not self._reducer.fill(scores, actual[rows], out):
+                bounded = self.settings.input == "probabilities"
+                worst = np.maximum(-scores, scores - 1) if bounded else np.isnan(scores)  # argmax finds NaN
                 offenders[rows] = np.take_along_axis(scores, worst.argmax(axis=1)[:, None], 1)[:, 0]
 
         if isinstance(part.predictions, wide_rows.ReducedColumn):
@@ -98,7 +118,7 @@ class _MulticlassReader(Reader):
             run_each(reduce_block, range(0, count, step))
         if offenders.any():
             screen.reject("y_pred", offenders, reduced.predicted < 0, NOT_A_PROBABILITY)
-        if self._mode == wide_rows.PROBABILITIES and (np.abs(screen.kept(reduced.total) - 1) > 0.05).any():
+        if self._reducer.doubtful(screen.kept(reduced.total)):
             warnings.warn("a row of y_pred does not sum to 1, so the probability metrics may mislead", stacklevel=2)
         return reduced
 
@@ -106,7 +126,7 @@ class _MulticlassReader(Reader):
         """What the statistics read, from the few numbers that are left of each wide row."""
         columns = {"actual": actual, "predicted": reduced.predicted}
         if "top_k" in self.needs:
-            columns["top_k"] = np.array(self.settings.top_k).searchsorted(reduced.rank, "right")
+            columns["top_k"] = self._top_k.searchsorted(reduced.rank, "right")
         if "log_loss" in self.needs:
             columns["log_loss"] = reduced.loss
         if "brier" in self.needs:  # scikit-learn halves it for two classes, to equal the binary score

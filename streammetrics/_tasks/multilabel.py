@@ -31,8 +31,11 @@ class _MultilabelReader(Reader):
         super().__init__(settings, needs)
         self.width = len(settings.classes)
 
+    def arrays(self, y_true: Any, y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
+        return as_wide_array(y_true, "y_true"), as_wide_array(y_pred, "y_pred")
+
     def pair(self, y_true: Any, y_pred: Any) -> Pair:
-        return pair_up_wide(as_wide_array(y_true, "y_true"), as_wide_array(y_pred, "y_pred"), self.width, "labels")
+        return pair_up_wide(*self.arrays(y_true, y_pred), self.width, "labels")
 
     def reduce(self, part: Part) -> dict[str, np.ndarray]:
         actual = _INDICATORS.encode("y_true", part.truth, part.screen)

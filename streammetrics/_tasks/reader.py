@@ -56,8 +56,8 @@ class Reader(ABC):
     #: leaves the decision to the batch path.
     is_truth: Callable[[Any], bool] = staticmethod(never)
     is_prediction: Callable[[Any], bool] = staticmethod(never)
-    #: Whether `add_directly` may succeed.
-    direct = False
+    #: Whether `add_directly` or `add_wide_directly` may succeed.
+    direct = direct_wide = False
 
     def __init__(self, settings: Settings, needs: frozenset[str]) -> None:
         self.settings, self.needs = settings, needs
@@ -86,4 +86,8 @@ class Reader(ABC):
 
         False means that nothing was added, and that the general path must look at the values.
         """
+        return False
+
+    def add_wide_directly(self, truth: np.ndarray, scores: np.ndarray, bundle: Bundle) -> bool:
+        """The same for flat truths and a contiguous float32 or float64 array of scores, of any shape."""
         return False
