@@ -43,8 +43,10 @@ class _MulticlassReader(Reader):
             if settings.input == "labels":
                 self.is_prediction = self.is_truth
         if isinstance(settings.labels, int) and settings.window is None and not self.is_truth(settings.ignore_label):
-            self.direct = settings.input == "labels" and self._classes <= LARGEST_MATRIX
-            self.direct_wide = settings.input != "labels" and settings.class_axis in (-1, 1) and "sketch" not in needs
+            if settings.input == "labels":
+                self.direct = self._classes <= LARGEST_MATRIX
+            elif settings.class_axis in (-1, 1) and "sketch" not in needs:
+                self.direct_wide = self._classes <= _BLOCK_VALUES
 
     def add_directly(self, truth: np.ndarray, prediction: np.ndarray, bundle: Bundle) -> bool:
         counts = bundle.members["base"]

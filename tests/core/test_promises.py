@@ -11,17 +11,9 @@ import numpy as np
 import pytest
 
 import streammetrics as sm
-from streammetrics._tasks import feeding
 from tests.scenarios import assert_same, each_scenario, stream, take, uneven, weights_for
 
 N = 400
-
-
-@pytest.fixture
-def small_chunks(monkeypatch):
-    """Makes a few hundred rows take the path of a batch of millions: chunks, pieces and threads."""
-    monkeypatch.setattr(feeding, "_CHUNK_ROWS", 16)
-    monkeypatch.setattr(feeding, "_GROUPED_CHUNK_ROWS", 16)
 
 
 def exact_parts(accumulator):

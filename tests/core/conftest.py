@@ -1,0 +1,10 @@
+import pytest
+
+from streammetrics._tasks import feeding
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Makes a few hundred rows take the path of a batch of millions: chunks, pieces and threads."""
+    monkeypatch.setattr(feeding, "_CHUNK_ROWS", 16)
+    monkeypatch.setattr(feeding, "_GROUPED_CHUNK_ROWS", 16)

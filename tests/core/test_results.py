@@ -1,0 +1,137 @@
+"""What a result offers besides its values: mappings, tables, records and plots."""
+
+import json
+import pickle
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from tests.scenarios import SCENARIOS, each_scenario
+
+MARKUP = "<b>$x^$ \x1b[2J"
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@each_scenario
+def test_a_result_is_a_flat_mapping_that_prints_and_pickles(scenario):
+    r = scenario.make().evaluate(*scenario.data(100))
+    assert json.loads(json.dumps(dict(r))) == r == pickle.loads(pickle.dumps(r))
+    assert {type(value) for value in r.values()} == {float}
+    assert all(name in str(r) and name in r._repr_html_() for name in r)
+    with pytest.raises(TypeError):
+        r["x"] = 1
+    with pytest.raises(AttributeError):
+        r.count = 1
+
+
+def test_names():
+    r = sm.Binary(metrics=["sensitivity", "f1"]).evaluate([1, 1], [1, 0])
+    assert (list(r), r["sensitivity"], r.get("mcc")) == (["recall", "f1"], 0.5, None)
+    with pytest.raises(KeyError, match=r"metrics=\['default', 'mcc'\]|metrics=\[\\'default"):
+        r["mcc"]
+
+
+@pytest.mark.parametrize("normalize", [None, "true", "pred", "all"])
+def test_confusion_matrices(normalize):
+    y, p = SCENARIOS["multiclass labels"].data(100)
+    r = sm.Multiclass(5).evaluate(y, p)
+    wanted = sk.confusion_matrix(y, p, labels=range(5), normalize=normalize)
+    np.testing.assert_allclose(r.confusion_matrix(normalize=normalize), wanted)
+    np.testing.assert_allclose(r.confusion_matrix("predicted", normalize), wanted.T)
+    r.confusion_matrix()[:] = 0
+    r.tp[:] = 0
+    assert r["accuracy"] == sk.accuracy_score(y, p)
+
+
+@pytest.mark.parametrize("name", ["binary labels", "multiclass labels", "multilabel labels"])
+def test_per_class_and_fbeta(name):
+    y, p = SCENARIOS[name].data(200)
+    r = SCENARIOS[name].make().evaluate(y, p)
+    table = [[row[key] for row in r.per_class().values()] for key in ("precision", "recall", "f1", "support")]
+    np.testing.assert_allclose(table, sk.precision_recall_fscore_support(y, p))
+    binary = name.startswith("binary")
+    assert r.fbeta(2) == pytest.approx(sk.fbeta_score(y, p, beta=2, average="binary" if binary else "macro"))
+    cells = sk.multilabel_confusion_matrix(y, p).reshape(-1, 4).T
+    np.testing.assert_array_equal([r.tn, r.fp, r.fn, r.tp], cells[:, 1] if binary else cells)
+
+
+def test_per_output():
+    y, p = SCENARIOS["regression outputs"].data(100)
+    outputs = sm.Regression(n_outputs=3).evaluate(y, p).per_output()
+    assert [outputs[i]["r2"] for i in range(3)] == pytest.approx(sk.r2_score(y, p, multioutput="raw_values"))
+
+
+@pytest.mark.parametrize(
+    ("name", "ask", "message"),
+    [
+        ("regression", lambda r: r.tp, "classification"),
+        ("binary labels", lambda r: r.roc_curve(), "scores as input"),
+        ("binary labels", lambda r: r.per_output(), "regression"),
+        ("binary scores", lambda r: r.confusion_matrix(), "at_threshold"),
+        ("binary scores", lambda r: r.plot("calibration"), "probabilities or logits"),
+        ("binary logits", lambda r: r.plot("ROC"), "Did you mean 'roc'"),
+        ("multiclass logits", lambda r: r.roc_curve(), "label="),
+        ("multiclass logits", lambda r: r.best_threshold(), "binary"),
+    ],
+)
+def test_asking_for_what_is_not_there(name, ask, message):
+    with pytest.raises(sm.InputError, match=message):
+        ask(SCENARIOS[name].make().evaluate(*SCENARIOS[name].data(20)))
+
+
+def test_plots_show_the_results_own_numbers():
+    r = sm.Binary("probabilities").evaluate(*SCENARIOS["binary probabilities"].data(300))
+    curves = {"roc": r.roc_curve()[:2], "pr": r.pr_curve()[1::-1], "calibration": r.calibration_curve()[::-1]}
+    for kind, curve in curves.items():
+        ax = plt.subplots()[1]
+        assert r.plot(kind, ax) is ax
+        assert any(np.array_equal(line.get_xydata().T, curve) for line in ax.lines), kind
+    assert [text.get_text() for text in r.plot("confusion_matrix").texts] == list(map(str, r.confusion_matrix().flat))
+
+
+def grouped(keys):
+    y, p = SCENARIOS["binary labels"].data(300)
+    m = sm.Binary(window=sm.TimeWindow("5m", step="1m", clock="event"))
+    m.update(y, p, group=[keys[i % len(keys)] for i in range(300)], time=np.arange(300))
+    return m
+
+
+@pytest.mark.parametrize("keys", [["a", "b"], [1, "1", None], [("a", 1), ("b", 2), "c"], list(range(100))], ids=len)
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_records_make_data_frames(keys, frame):
+    m = grouped(keys)
+    groups, history = frame(m.compute_groups().to_records()), frame(m.history().to_records())
+    assert list(groups["f1"]) == pytest.approx([r["f1"] for r in m.compute_groups().values()], nan_ok=True)
+    assert (len(groups), len(history), sum(groups["count"]), sum(history["count"])) == (len(keys), 5, 300, 300)
+
+
+def test_history_and_groups_plot_with_their_intervals():
+    m = grouped(["a", "b"])
+    for view, results in [
+        (m.history(), [r for _, r in m.history()]),
+        (m.compute_groups(), m.compute_groups().values()),
+    ]:
+        ax = view.plot("f1")
+        drawn = np.concatenate([path.vertices.ravel() for c in ax.collections for path in c.get_paths()])
+        assert all(np.isclose(drawn, end).any() for r in results for end in r.confidence_interval("f1"))
+
+
+def test_labels_and_keys_stay_text():
+    r = sm.Multiclass().evaluate([MARKUP, "b"], [MARKUP, MARKUP])
+    groups = grouped([MARKUP]).compute_groups()
+    for shown in (r, groups):
+        assert "<b>$x^$ \\x1b[2J" in str(shown)
+        assert "&lt;b&gt;" in shown._repr_html_()
+        assert "<b>" not in shown._repr_html_()
+    for ax in (r.plot("confusion_matrix"), groups.plot("f1")):
+        ax.figure.canvas.draw()  # read as mathematics, the label would raise

@@ -1,0 +1,130 @@
+"""Stored data keeps opening, and damaged data is refused before a kernel sees it."""
+
+import io
+import json
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+
+import streammetrics as sm
+from tests.core.format_1.write import CASES, FOLDER, described, feed
+
+VALUES = json.loads((FOLDER / "values.json").read_text())
+
+
+def assert_described(m, wanted):
+    assert described(m) == {key: pytest.approx(values, 1e-12, nan_ok=True) for key, values in wanted.items()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_format_1_opens_whole_and_goes_on(name):
+    m = sm.load(FOLDER / f"{name}.npz")
+    assert repr(m) == VALUES[name]["repr"]
+    assert_described(m, VALUES[name]["saved"])
+    assert_described(feed(m, name, 30), VALUES[name]["resumed"])
+
+
+def test_format_1_pickles_and_state_dicts_open():
+    data = (FOLDER / "objects.pickle").read_bytes()
+    assert b"streammetrics._" not in data
+    m, result, groups, state = pickle.loads(data)
+    assert (result, groups) == (m.compute(), dict(m.compute_groups()))
+    m.reset()
+    m.load_state_dict(state)
+    assert_described(m, VALUES["binary-time-window"]["saved"])
+
+
+def test_the_container_is_a_plain_npz():
+    with np.load(io.BytesIO(sm.Binary().to_bytes()), allow_pickle=False) as archive:
+        header = json.loads(archive["header"].tobytes())
+    assert (header["format"], header["version"], header["settings"]["task"]) == ("streammetrics", 1, "binary")
+
+
+def test_state_dict_survives_weights_only(tmp_path):
+    m, resumed = sm.Regression(), sm.Regression()
+    m.update([0], [2])
+    torch.save({"metrics": m.state_dict()}, tmp_path / "checkpoint")
+    resumed.load_state_dict(torch.load(tmp_path / "checkpoint", weights_only=True)["metrics"])
+    resumed.update([0], [4])
+    assert resumed.compute()["mse"] == 10
+    with pytest.raises(sm.MergeError, match="task differs"):
+        sm.Binary().load_state_dict(m.state_dict())
+    for wrong in ({}, {"streammetrics": "?"}, {"streammetrics": 3}):
+        with pytest.raises(sm.FormatError):
+            resumed.load_state_dict(wrong)
+    assert resumed.compute().count == 2
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    m, path = sm.Binary(), tmp_path / "state"
+    m.save(path)
+    m.update([1], [1])
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*state'"):
+        m.save(path)
+    assert (list(tmp_path.iterdir()), sm.load(path).compute().count) == ([path], 0)
+
+
+def rewritten(name, header=None, save=np.savez, **arrays):
+    with np.load(FOLDER / f"{name}.npz") as archive:
+        members = dict(archive)
+    text = json.dumps(json.loads(members["header"].tobytes()) | (header or {}))
+    members["header"] = np.frombuffer(text.encode(), np.uint8)
+    changed = {key: change(members.get(key)) for key, change in arrays.items()}
+    save(buffer := io.BytesIO(), **members | changed)
+    return buffer.getvalue()
+
+
+def claiming_a_terabyte():
+    array, buffer = io.BytesIO(), io.BytesIO()
+    np.lib.format.write_array_header_1_0(array, {"descr": "|u1", "fortran_order": False, "shape": (10**12,)})
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("header.npy", array.getvalue())
+    return buffer.getvalue()
+
+
+BAD = {
+    "empty": (lambda: b"", "not streammetrics"),
+    "pickle": (lambda: pickle.dumps(sm.Binary()), "not streammetrics"),
+    "other npz": (lambda: rewritten("binary", {"format": "other"}), "another format"),
+    "newer": (lambda: rewritten("binary", {"version": 2}), "needs a newer streammetrics"),
+    "cut short": (lambda: sm.Binary().to_bytes()[:-30], "damaged"),
+    "huge shape": (claiming_a_terabyte, "damaged"),
+    "zip bomb": (lambda: rewritten("binary", save=np.savez_compressed, x=lambda _: np.zeros(10**7)), "far larger"),
+    "objects": (lambda: rewritten("binary", groups=lambda a: a.astype(object)), "damaged"),
+    "negative count": (lambda: rewritten("binary", **{"base.rows": np.negative}), "count is impossible"),
+    "narrow table": (lambda: rewritten("binary", **{"base.rows": lambda a: a[:, :3]}), "does not fit"),
+    "stray group": (lambda: rewritten("binary", groups=lambda a: a + 1), "groups"),
+    "unsorted keys": (lambda: rewritten("multiclass", **{"sketch.keys": np.flip}), "keys are impossible"),
+    "stray class": (lambda: rewritten("learned-row-window", **{"buffer.actual": lambda a: a + 9}), "row is impossible"),
+}
+
+
+@pytest.mark.parametrize("kind", BAD)
+def test_damaged_and_foreign_files(kind, tmp_path):
+    make, message = BAD[kind]
+    (tmp_path / "state").write_bytes(make())
+    with pytest.raises(sm.FormatError, match=f"state: .*{message}"):
+        sm.load(tmp_path / "state")
+
+
+def test_a_recompressed_file_opens():
+    assert_described(sm.from_bytes(rewritten("binary", save=np.savez_compressed)), VALUES["binary"]["saved"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
+def test_mutated_files_load_or_are_refused():
+    command = [sys.executable, "-m", "tests.core.fuzz_loader", "3000"]
+    run = subprocess.run(command, cwd=FOLDER.parents[2], capture_output=True, text=True, timeout=600)
+    assert run.returncode == 0, run.stderr
+    assert min(json.loads(run.stdout).values()) > 100
