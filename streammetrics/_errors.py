@@ -21,7 +21,6 @@ class InputError(StreamMetricsError, ValueError):
     argument: str | None = None
     row: int | None = None
     value: Any = None
-    _problem: str = ""
 
 
 class MergeError(StreamMetricsError, ValueError):
@@ -45,5 +44,5 @@ def brief(value: object) -> str:
 def bad_row(argument: str, row: int, value: Any, problem: str) -> InputError:
     """The error for one value of a batch. `problem` says what is wrong and what to change."""
     error = InputError(f"{argument} has {brief(value)} at row {row}: {problem}")
-    error.argument, error.row, error.value, error._problem = argument, row, value, problem
+    error.argument, error.row, error.value = argument, row, value
     return error

@@ -38,7 +38,7 @@ def _find(key: np.uint64, shift: np.uint64, keys: Out, index: Out) -> np.uint64:
 def _add_known(
     new_keys: In, classes: In, amounts: In | None, start: np.uint64, stop: np.uint64,
     shift: np.uint64, keys: Out, weights: Out, index: Out,
-) -> np.uint64:  # fmt: skip
+) -> Any:  # fmt: skip
     """Add rows until one is not found at its first probe, and return that. This is the hot loop."""
     mask, one = ~np.uint64(0) << shift, np.uint64(1)
     for i in range(start, stop):

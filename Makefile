@@ -1,0 +1,35 @@
+# Each target sets up what it needs in a virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+extras_demo := cli
+extras_test := cli,plot,prometheus,redis,dask
+extras_bench := $(extras_test)
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.demo
+	@$(BIN)/python examples/demo.py
+	$(BIN)/streammetrics eval examples/predictions.csv --task binary --true label --pred score \
+		--input probabilities --group scanner --time time --every 2d --report report.html
+
+test: lint
+	$(BIN)/pytest -q
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.bench
+	$(BIN)/pytest -q bench --benchmark-quiet
+
+$(VENV)/.pip:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	@touch $@
+
+$(VENV)/.demo $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml $(VENV)/.pip
+	$(BIN)/python -m pip install --quiet --editable '.[$(extras_$*)]' --group $*
+	@touch $@
