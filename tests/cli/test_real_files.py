@@ -52,6 +52,8 @@ SAME = {
     "decomposed accents": CLEAN.replace("ü", "u\u0308"),
     "padding that cannot be seen": CLEAN.replace("Oslo\n", "Oslo\0\u00a0\n", 1),
     "full-width digits": CLEAN.replace("0.75", "\uff10\uff0e\uff17\uff15"),
+    "percentages": CLEAN.replace("0.75", "75%").replace("0.625", '"62,500 %"'),
+    "labels with leading zeros": relabelled("00", "01"),
     "whole floats": relabelled("0.0", "1.000000e+00"),
     "true and false": relabelled("FALSE", "true"),
     "yes and no": relabelled("no", "Yes"),
@@ -201,6 +203,16 @@ def test_classes_that_differ_only_in_case_need_a_decision(cli):
     assert cli(flags, "--labels a,A,b").json["metrics"]["accuracy"] == 0.5
 
 
+def test_one_class_spelled_in_two_ways_is_never_two_in_silence(cli):
+    flags = "eval log --task multiclass --true y --pred p --json"
+    write("log", "y,p\nTrue,1\n0,FALSE\ncat\0,cat\n")
+    assert cli(flags).json["metrics"]["accuracy"] == 1
+    write("log", "y,p\n10,10\n01,1\n")
+    assert "leading zeros" in cli(flags).error
+    assert cli(flags, "--labels 1,10").json["metrics"]["accuracy"] == 1
+    assert cli(flags, "--labels 1,01,10").json["metrics"]["accuracy"] == 0.5
+
+
 @pytest.mark.parametrize(
     ("cells", "flags", "total"),
     [
@@ -209,6 +221,10 @@ def test_classes_that_differ_only_in_case_need_a_decision(cli):
         (["1,234.5", "−2"], "", 1232.5),
         (["1.234,5", "1\u00a0000,5"], "", 2235),
         (["1,234,567", "1e3"], "", 1_235_567),
+        (["1,234E-02", "5,678e1"], "", 56.79234),
+        (["15,000", "1,250.5"], "", 16_250.5),
+        (["15.000", "1.250,5", "2,500"], "", 16_253),
+        (["15,000", "1,250.5", "0,5"], "", None),
         (["1,234"], "", None),
         (["1.5", "1,234"], "", None),
         (["1,5", "1.234"], "", None),
@@ -224,6 +240,21 @@ def test_decimal_marks_and_thousands(cli, cells, flags, total):
         assert "--decimal" in outcome.error
     else:
         assert outcome.json["metrics"]["bias"] * len(cells) == pytest.approx(total)
+
+
+def test_a_later_column_settles_the_marks_of_an_earlier_one(cli):
+    write("log", "y;p\n1,234;1,5\nx;1\n")
+    report = cli("eval log", REGRESSION, "--skip-bad --json").json
+    assert (report["metrics"]["bias"], report["skipped"]) == (pytest.approx(0.266), 1)
+    write("log", "y;p\n1.234;1,5\n")
+    assert "column 'y' has '1.234': its mark may be" in cli("eval log", REGRESSION).error
+
+
+def test_a_value_that_msle_cannot_take_is_a_bad_row(cli):
+    write("log", "y,p\n1,1\n-1,2\n0,-3\n")
+    assert "line 3: column 'y' has '-1': msle" in cli("eval log", REGRESSION, "--metrics msle").error
+    report = cli("eval log", REGRESSION, "--alert 'rmsle>1' --skip-bad --json").json
+    assert (report["count"], report["skipped"], report["metrics"]["rmsle"]) == (1, 2, 0)
 
 
 def starts(cli, times, flags=""):
@@ -247,6 +278,13 @@ SPELLINGS = [
     "20240305T143000Z",
     "2024/03/05 14:30:00",
     "5 Mar 2024 14:30",
+    "2024-03-05 2:30 PM",
+    "March 5, 2024, 02:30:00 pm",
+    "Mar 5 2024 14:30",
+    "2024-03-05 15:30:00.000 +01:00",
+    "Tue, 05 Mar 2024 14:30:00 GMT",
+    "Tue, 05 Mar 2024 09:30:00 -0500",
+    "Tue Mar  5 14:30:00 2024",
     "05/Mar/2024:14:30:00 +0000",
     " 1709649000 ",
     "1709649000.0",
@@ -268,6 +306,10 @@ def test_every_spelling_of_a_time_whichever_comes_first(cli):
         ("05.03.2024 14:30:00,25", "%d.%m.%Y %H:%M:%S,%f", datetime(2024, 3, 5, 14, 30, 0, 250_000)),
         ("05.03.2024 14", "%d.%m.%Y %H", datetime(2024, 3, 5, 14)),
         ("20240305", "%Y%m%d", datetime(2024, 3, 5)),
+        ("202403051430", "%Y%m%d%H%M", datetime(2024, 3, 5, 14, 30)),
+        ("2099030514", "%Y%m%d%H", datetime(2099, 3, 5, 14)),
+        ("2024-03-05 14.30", "%Y-%m-%d %H.%M", datetime(2024, 3, 5, 14, 30)),
+        ("2024-03-05+01:00", "%Y-%m-%d%z", datetime(2024, 3, 4, 23)),
         ("2024", "%Y", datetime(2024, 1, 1)),
         ("45356", "%s", datetime(1970, 1, 1, 12, 35, 56)),
     ],

@@ -67,6 +67,14 @@ class Converter:
 
     def convert(self, rows: Rows, *, truth: bool, predictions: bool) -> Batch:
         """The good rows. The others are added to `rows.rejects`."""
+        marks, rejects = set(self._numbers.marks_seen), dataclasses.replace(rows.rejects)
+        batch = self._convert(rows, truth, predictions)
+        if self._numbers.marks_seen == marks:
+            return batch
+        rows.rejects = rejects  # a later column has shown how to read 1.234 in an earlier one
+        return self._convert(rows, truth, predictions)
+
+    def _convert(self, rows: Rows, truth: bool, predictions: bool) -> Batch:
         job, good = self._job, np.ones(len(rows.lines), bool)
         cells = {name: Cells(rows, name, good) for name in rows.columns}
         batch = {"line": rows.lines}
@@ -96,6 +104,8 @@ class Converter:
             return self.labels.read(cells, predicted=predicted)
         values = self._numbers.read(cells)
         cells.reject(np.abs(values) > LARGEST, "values must be finite, and within ±1e100")
+        if {"msle", "rmsle"} & set(self._job.metrics):
+            cells.reject(values <= -1, "msle and rmsle need values above -1")
         return values
 
     def _time(self, cells: Cells) -> np.ndarray:

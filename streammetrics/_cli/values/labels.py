@@ -22,6 +22,7 @@ _TRUTH: dict[Label, int] = {
     **dict.fromkeys((0, "false", "no", "f", "n"), 0),
     **dict.fromkeys((1, "true", "yes", "t", "y"), 1),
 }
+_TWINS: dict[Label, Label] = {"false": 0, "true": 1, 0: "false", 1: "true"}
 _SCORE_ADVICE = "If the column holds scores, pass --input probabilities, logits or scores"
 
 
@@ -36,7 +37,7 @@ def _number(text: str) -> decimal.Decimal | None:
 @functools.lru_cache(4096)
 def as_label(text: str) -> Label:
     """An integer if the text spells a whole number, or else the text itself."""
-    text = unicodedata.normalize("NFC", text.strip())
+    text = unicodedata.normalize("NFC", text.replace("\0", " ").strip())
     number = _number(text)
     if number is not None and number.adjusted() < 30 and number == number.to_integral_value():
         return int(number)
@@ -59,9 +60,10 @@ def labels_from_columns(names: Sequence[str]) -> list[Label]:
     return [as_label(core) for core in cores]
 
 
-def _folded(label: Label) -> Label:
-    if isinstance(label, int):
-        return label
+def folded(label: Label) -> Label:
+    """Without the differences that may be no more than spelling."""
+    if isinstance(label, int) or re.fullmatch("[0-9]{1,30}", label):
+        return int(label)
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".") or label
 
 
@@ -75,13 +77,13 @@ class Labels:
         self._similar: dict[Label, list[int]] = {}
         for label in classes:
             self._add(label)
-        truths = [_TRUTH.get(_folded(label)) for label in classes]
+        truths = [_TRUTH.get(folded(label)) for label in classes]
         if not learning and truths in ([0, 1], [1, 0]):
             self._similar = {word: [truths.index(truth)] for word, truth in _TRUTH.items()}
 
     def _add(self, label: Label) -> int:
         code = self._exact[label] = len(self.classes)
-        self._similar.setdefault(_folded(label), []).append(code)
+        self._similar.setdefault(folded(label), []).append(code)
         self.classes.append(label)
         return code
 
@@ -98,11 +100,12 @@ class Labels:
         if len(text) > LONGEST_TEXT:
             return f"a label may be up to {LONGEST_TEXT:,} characters long"
         label = as_label(text)
-        if label in self._exact:
-            return self._exact[label]
-        if _folded(label) in MISSING_WORDS:
+        for spelling in (label, _TWINS.get(label)):
+            if spelling in self._exact:
+                return self._exact[spelling]
+        if folded(label) in MISSING_WORDS:
             return MISSING
-        similar = self._similar.get(_folded(label), [])
+        similar = self._similar.get(folded(label), [])
         score = isinstance(label, str) and (label.startswith("[") or _number(label) is not None)
         if not self._learning:
             if len(similar) == 1:
@@ -113,8 +116,8 @@ class Labels:
             return f"it does not look like a class. {_SCORE_ADVICE if predicted else self._advice}"
         if similar:  # "a" and "A" are two classes to a model that reads letters
             return (
-                f"it differs from {brief(self.classes[similar[0]])} only in case, spacing or a full stop. "
-                "List the classes with --labels: once to count them as one, or both to keep them apart"
+                f"it differs from {brief(self.classes[similar[0]])} only in case, spacing, leading zeros or "
+                "a full stop. List the classes with --labels: once to count them as one, or both to keep them apart"
             )
         if len(self.classes) >= MOST_LEARNED_LABELS:
             return f"at most {MOST_LEARNED_LABELS:,} classes are learned from a log"

@@ -9,6 +9,7 @@ from streammetrics._cli.values.cells import Cells
 
 MOST_CLASSES = 1 << 18
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_GROUPED = "thousands"
 _THOUSANDS = "[ '’\u00a0\u2009\u202f]"  # noqa: RUF001
 #: The minus sign, and the full-width forms that East Asian keyboards type.
 _TYPESET = {"−": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789+-.,"}
@@ -17,19 +18,22 @@ _TYPESET = {"−": "-"} | {chr(ord(plain) + 0xFEE0): plain for plain in "0123456
 def _spelling(mark: str) -> str:
     """The pattern of a number with this decimal mark, with or without groups of thousands."""
     other = "," if mark == "." else r"\."
-    whole = rf"(\d*|[1-9]\d{{0,2}}(({other}|{_THOUSANDS})\d{{3}})+)"
-    return rf"^[+-]?{whole}([{mark}]\d*)?([eE][+-]?\d+)?$"
+    fraction = rf"([{mark}]\d*)?"
+    grouped = rf"[1-9]\d{{0,2}}(({other}|{_THOUSANDS})\d{{3}})+{fraction}"
+    return rf"^[+-]?(\d*{fraction}([eE][+-]?\d+)?|{grouped})$"  # so 1,234E-05 has no thousands
 
 
 class Numbers:
     """Reads the numbers of one log.
 
-    "1,234" and "1.234" can each mean two things. Without `mark` they are never taken for thousands:
-    they are decimals if the log's other numbers agree, and otherwise bad.
+    "1,234" and "1.234" can each mean two things. Without `mark`, they are thousands only if a number
+    such as 1,234.5 has shown that the log groups them. They are decimals if the log's other numbers agree,
+    and otherwise bad.
     """
 
     def __init__(self, mark: str | None) -> None:
         self._mark = mark
+        #: Decimal marks, and _GROUPED once a number has had both marks.
         self.marks_seen: set[str] = set()
 
     def read(self, cells: Cells, *, fractions: bool = False) -> np.ndarray:
@@ -61,24 +65,30 @@ class Numbers:
 
     def _parse(self, text: pl.Series, fractions: bool) -> tuple[np.ndarray, np.ndarray | None]:
         plain = text.cast(pl.Float64, strict=False)
-        commas_expected = self._mark == "," or self.marks_seen == {","}
+        commas_expected = self._mark == "," or self.marks_seen - {_GROUPED} == {","}
         if plain.null_count() == text.null_count() and not commas_expected:
             return plain.to_numpy(), None
         text = text.str.strip_chars().str.replace_many(_TYPESET)
+        if fractions:
+            text = text.str.replace(r"\s*%$", "e-2")
         plain = text.cast(pl.Float64, strict=False)
         if plain.null_count() == text.null_count() and not commas_expected:
             return plain.to_numpy(), None
         either = text.str.contains(_EITHER)
         readings = {mark: _read_with(text, mark) for mark in ".,"}
         for mark, values in readings.items():
-            if (text.str.contains(mark, literal=True) & values.is_not_null() & ~either).any():
+            telling = text.filter(text.str.contains(mark, literal=True) & values.is_not_null() & ~either)
+            if len(telling):
                 self.marks_seen.add(mark)
-        if self._mark:
+            if telling.str.contains("[.,].*[.,]").any():
+                self.marks_seen.add(_GROUPED)
+        shown = (mark for mark in ".," if self.marks_seen == {mark, _GROUPED} and not fractions)
+        if settled := self._mark or next(shown, None):
             words = plain.set(plain.is_finite().fill_null(False), None)  # such as "inf"
-            return readings[self._mark].fill_null(words).to_numpy(), None
+            return readings[settled].fill_null(words).to_numpy(), None
         comma = text.str.contains(",", literal=True)
         values = readings[","].zip_with(either & comma, plain.fill_null(readings["."]).fill_null(readings[","]))
-        ambiguous = either & (~comma if self.marks_seen == {","} else comma)
+        ambiguous = either & (~comma if self.marks_seen - {_GROUPED} == {","} else comma)
         return values.to_numpy(), None if fractions else ambiguous.fill_null(False).to_numpy()
 
 

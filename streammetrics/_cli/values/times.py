@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import time
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
@@ -17,13 +18,17 @@ from streammetrics._inputs.times import EARLIEST, EPOCH, LATEST
 
 EPOCH_FORMAT = "%s"
 _ISO = re.compile(r"\d{4}([-/])\d\d\1\d\d(?:([T ])\d\d:\d\d(:\d\d([.,]\d{1,9})?)?(Z| UTC|[+-]\d\d:?\d\d)?)?")
-#: Spellings that cannot be misread, besides ISO 8601's.
-_DATES = ("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+#: `fromisoformat` would take 14.30 for 14:00:00.3, and the offset of a bare date for its time.
+_NOT_ISO = re.compile(r"[T ]\d\d(:?\d\d)?[.,]|^[\d-]{10}[+-]\d\d:")
+#: Spellings that cannot be misread, besides ISO 8601's, once commas and the space before an offset are out.
+_DATES = ("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d %Y", "%B %d %Y")
+_CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
 _OTHER_FORMATS = (
-    *(date + clock for date in _DATES for clock in ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f")),
+    *(date + clock for date in _DATES for clock in _CLOCKS),
     "%Y-%m",
-    "%d/%b/%Y:%H:%M:%S %z",
-    "%a, %d %b %Y %H:%M:%S %z",
+    "%d/%b/%Y:%H:%M:%S%z",
+    "%a %d %b %Y %H:%M:%S%z",
+    "%a %b %d %H:%M:%S %Y",
 )
 #: Numbers that are more likely to be dates than epoch times.
 _LOOKALIKES = (
@@ -31,6 +36,8 @@ _LOOKALIKES = (
     (25_569, 73_051, "a spreadsheet's day numbers. Save them as ISO 8601 dates"),
     (190_001, 210_012, "months. Pass --time-format %Y%m"),
     (19_000_101, 21_001_231, "dates. Pass --time-format %Y%m%d"),
+    (1_900_010_100, 2_100_123_123, "hours. Pass --time-format %Y%m%d%H"),
+    (190_001_010_000, 210_012_312_359, "dates. Pass --time-format %Y%m%d%H%M"),
     (19_000_101_000_000, 21_001_231_235_959, "dates. Pass --time-format %Y%m%d%H%M%S"),
 )
 _MOST_SHAPES = 12
@@ -59,8 +66,9 @@ class Times:
             problem = f"it does not fit --time-format {brief(self._pattern)}"
         else:
             problem = (
-                "it is not ISO 8601 or an epoch time, and other dates can be read in several ways. "
-                "Give its form with --time-format, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'"
+                "it is not a valid ISO 8601 or epoch time from the year 1000 to 9998. "
+                "Other dates can be read in several ways, so give their form with "
+                "--time-format, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'"
             )
         cells.reject(~((seconds >= EARLIEST) & (seconds <= LATEST)), problem)
         return seconds
@@ -75,8 +83,9 @@ class Times:
         if not len(present):
             return np.full(len(numbers), np.nan)
         if not self.epochs_seen:
+            recent = 1e9 <= present.min() <= time.time() + 86_400  # from 2030, epoch seconds look like hours
             for low, high, advice in _LOOKALIKES:
-                if low <= present.min() and present.max() <= high:
+                if low <= present.min() and present.max() <= high and not recent:
                     line = cells.rows.lines[np.isfinite(numbers).argmax()]
                     problem = f"such numbers look like {advice}, or for epoch times, --time-format %s"
                     row = BadRow(int(line), cells.name, f"{present[0]:.15g}", problem)
@@ -146,9 +155,12 @@ class Times:
     def _moment(self, text: str) -> datetime | None:
         if self._pattern:
             return _parse(text, self._pattern)
-        with contextlib.suppress(ValueError):
-            return datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
-        if re.match(r"\d{4}\D|.*[A-Za-z]{3}.*\d{4}", text):
+        text = re.sub(r" (?:UTC|GMT)$", "Z", text.upper().replace(", ", " "))
+        text = re.sub(r" (?=[+-]\d\d:?\d\d$)", "", text)
+        if not _NOT_ISO.search(text):
+            with contextlib.suppress(ValueError):
+                return datetime.fromisoformat(text)
+        if re.match(r"\d{4}\D|.*[A-Z]{3}.*\d{4}", text):
             for pattern in self._others:
                 if moment := _parse(text, pattern):
                     self._others.sort(key=lambda other: other != pattern)  # the next is likely to be alike
