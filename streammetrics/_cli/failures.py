@@ -7,17 +7,19 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from streammetrics._cli.escaping import plain
 from streammetrics._errors import StreamMetricsError
 
 _BAD_INPUT, _INTERRUPTED, _READER_GONE = 2, 130, 141
 #: The library's advice, put in terms of flags.
-_AS_FLAGS = {
-    r'\binput="(\w+)"( or )"(\w+)"': r"--input \1\2\3",
-    r'\binput="(\w+)"': r"--input \1",
+_AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r'\binput="\w+"((,| or) "\w+")*': lambda match: match[0].replace("input=", "--input ").replace('"', ""),
     r"\b(threshold|labels)=(?=[,. ]|$)": r"--\1",
+    r"^(threshold must|labels lists)": r"--\1",
+    r"^size must": "--window must",
+    r"Pass step= for a longer window": "Choose a shorter --window, or one of time",
     r"^max_(bins|groups)\b": r"--max-\1",
     r"\bn_features=": "--n-features",
     r", and its k in top_k=": "",

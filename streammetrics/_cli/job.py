@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 import streammetrics as sm
-from streammetrics._cli.values.labels import as_label, labels_from_columns
+from streammetrics._cli.values.labels import as_label, folded, labels_from_columns
 from streammetrics._errors import InputError, brief
 from streammetrics._inputs.keys import Label
 from streammetrics._inputs.times import duration
@@ -53,8 +53,19 @@ class Job:
                 raise InputError("--pred takes several columns only when they are the scores of classes")
             if len(self.pred) != len(self.classes):
                 raise InputError(f"--pred names {len(self.pred)} columns, for {len(self.classes)} classes")
+            self._check_order()
         if self.every and self.window and self.span is None:
             raise InputError("--every goes with a --window of time, not one of rows")
+
+    def _check_order(self) -> None:
+        named, classes = (list(map(folded, each)) for each in (labels_from_columns(self.pred), self.classes))
+        if self.labels and all(isinstance(label, int) for label in named):
+            return  # the numbers in p_0 and p_1 may be positions
+        if named != classes and set(named) == set(classes):
+            raise InputError(
+                f"--pred names the scores of {brief(named)}, but the classes are in the order {brief(self.classes)}. "
+                "List the columns in that order"
+            )
 
     @property
     def kind(self) -> str:

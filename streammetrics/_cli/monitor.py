@@ -15,7 +15,7 @@ from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import LateLabels
 from streammetrics._cli.logs.rows import BadRow, LogError, Rows
 from streammetrics._cli.periods import Periods, Trend
-from streammetrics._cli.report import Report, moment, named_groups
+from streammetrics._cli.report import Report, moment, named_groups, stretch
 from streammetrics._cli.values.convert import Batch, Converter, Spelling, take
 from streammetrics._errors import InputError
 from streammetrics._serving.join import JoinStatus, Limits
@@ -23,7 +23,6 @@ from streammetrics._serving.memory import MemoryJoin
 
 _MOST_WARNINGS = 5
 _QUIET_SECONDS = 60
-_WINDOW_PANES = 60
 _MOST_CURVES = 20
 
 
@@ -161,10 +160,7 @@ class Monitor:
         if span is not None:
             report.late = report.result.late
             if math.isfinite(now := self.now()):
-                size = span.total_seconds()
-                panes = math.floor(now * _WINDOW_PANES / size) + 1
-                report.end = moment(panes * size / _WINDOW_PANES)
-                report.start = moment((panes - _WINDOW_PANES) * size / _WINDOW_PANES)
+                report.start, report.end = stretch(sm.TimeWindow(span), now)
         return report
 
     def report_period(self, end: float) -> Report:

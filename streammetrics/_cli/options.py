@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import csv
 import os
 import signal
 import sys
@@ -26,15 +27,15 @@ def _parsed(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Param
     def callback(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
         try:
             return None if value is None else parse(value)
-        except (ValueError, LookupError, OSError) as error:
-            raise click.BadParameter(str(error.args[0])) from None
+        except (ValueError, LookupError, csv.Error) as error:
+            raise click.BadParameter(str(error)) from None
 
     return callback
 
 
 def _items(values: Sequence[str]) -> tuple[str, ...]:
-    """The items of a flag that may be repeated, and may list several with commas."""
-    items = tuple(_text(item) for value in values for item in value.split(","))
+    """The items of a flag that may be repeated, and may list several with commas, quoted as in CSV."""
+    items = tuple(_text(item) for row in csv.reader(values, skipinitialspace=True) for item in row or [""])
     if len(set(items)) < len(items):
         raise ValueError("an item is listed twice")
     return items
@@ -51,6 +52,12 @@ def _text(value: str) -> str:
 def _encoding(name: str) -> str:
     "".encode(name)  # refuses codecs that are not for text
     return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _zone(name: str) -> str:
+    if name not in zoneinfo.available_timezones():
+        raise ValueError(f"{name!r} is not the name of a time zone, such as Europe/Paris or UTC")
+    return name
 
 
 def _address(text: str) -> tuple[str, int]:
@@ -99,7 +106,13 @@ _MEASURING = (
         help="A score at or above this is positive. Default: 0.5, or 0 for logits.",
     ),
     click.option("--n-features", type=click.IntRange(0), metavar="N", help="The model's inputs, for adjusted_r2."),
-    _list("--metrics", "A,B", "The metrics to keep; 'default' stands for the usual ones."),
+    click.option(
+        "--metrics",
+        metavar="A,B",
+        multiple=True,
+        callback=_parsed(lambda values: _items([value.lower() for value in values])),
+        help="The metrics to keep; 'default' stands for the usual ones.",
+    ),
     _column("--weight", "Each row's weight."),
     _list("--group", "COL", "Also report each value of this column, or each combination of several."),
     _count("--max-groups", 10_000, "Rows of further groups are bad rows."),
@@ -123,7 +136,7 @@ _READING = (
     click.option(
         "--timezone",
         metavar="NAME",
-        callback=_parsed(lambda name: zoneinfo.ZoneInfo(name).key),
+        callback=_parsed(_zone),
         help="For times with no offset, such as Europe/Paris. Default: UTC.",
     ),
     _choice("--decimal", ("point", "comma"), "The decimal mark, where 1,234 could mean two things."),

@@ -30,6 +30,13 @@ def moment(seconds: float) -> datetime:
     return EPOCH + timedelta(seconds=min(max(seconds, -62_135_596_800), 253_402_300_799))
 
 
+def stretch(window: sm.TimeWindow, now: float) -> tuple[datetime, datetime]:
+    """The start and end of the panes that a window holds at `now`."""
+    size, panes = window.size.total_seconds(), round(window.size / window.step)
+    stop = math.floor(now * panes / size) + 1
+    return moment((stop - panes) * size / panes), moment(stop * size / panes)
+
+
 def _group_name(key: Any) -> str:
     if isinstance(key, tuple):
         return " / ".join(map(_group_name, key))

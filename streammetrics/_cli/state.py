@@ -102,14 +102,16 @@ class Watched:
         self.tracker.restore(header["alerts"])
 
 
-def saved_total(data: bytes) -> tuple[sm.Accumulator, int, Mapping[str, int] | None]:
-    """The accumulator in a state file or a plain saved one, the bad rows beside it, and the join's counts."""
+def saved_total(data: bytes) -> tuple[sm.Accumulator, Mapping[str, int] | None]:
+    """The accumulator in a state file or a saved one, with the bad rows in its `skipped`, and the join's counts."""
     found = _unpack(data)
     if found is None:
-        return sm.from_bytes(data), 0, None
+        return sm.from_bytes(data), None
     header, blobs = found
     with container.damage_as_format_error():
-        return sm.from_bytes(blobs["total"]), int(header["skipped"]), header["join"]
+        total = sm.from_bytes(blobs["total"])
+        total._state.skipped += int(header["skipped"])
+        return total, header["join"]
 
 
 def _unpack(data: bytes) -> tuple[dict[str, Any], dict[str, bytes]] | None:
@@ -127,7 +129,8 @@ def _difference(stored: dict[str, Any], given: dict[str, Any]) -> str | None:
         if stored[name] != value:
             flag = "--" + name.replace("_", "-")
             before = ",".join(stored[name]) if isinstance(stored[name], list) else stored[name]
-            return f"no {flag}" if before in (None, "") else f"{flag} {brief(before)}"
+            note = " (the metric of each --alert counts as one of them)" if name == "metrics" else ""
+            return (f"no {flag}" if before in (None, "") else f"{flag} {brief(before)}") + note
     return None
 
 

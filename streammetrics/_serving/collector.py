@@ -32,6 +32,7 @@ class Collector:
             raise InputError(f"source must be an accumulator or a Shared, not {brief(source)}")
         if name is None:
             name = re.sub("[^a-zA-Z0-9]+", "_", source._writer.name) if isinstance(source, Shared) else "model"
+            name = f"model_{name}"[:200] if name[0].isdigit() else name
         if not isinstance(name, str) or not re.fullmatch("[a-zA-Z_][a-zA-Z0-9_]{0,199}", name):
             raise InputError(
                 f"name starts every series' name, so it must be up to 200 ASCII letters, digits and "

@@ -134,7 +134,7 @@ def test_binary_scores_for_both_classes(cli, log, pred):
 
 def test_classes_are_learned_from_the_log(cli, monkeypatch):
     monkeypatch.setattr(common, "BLOCK_BYTES", 200)
-    y, guess = np.random.default_rng(0).choice(["None", "7", "007", "é"], (2, 300))
+    y, guess = np.random.default_rng(0).choice(["None", "8", "007", "é"], (2, 300))
     pd.DataFrame({"y": np.sort(y), "guess": guess}).to_csv("log.csv")
     found = cli("eval log.csv --task multiclass --true y --pred guess --json").json["metrics"]
     assert found["f1_weighted"] == approx(sk.f1_score(np.sort(y), guess, average="weighted"))
@@ -248,6 +248,12 @@ def test_asah_with_the_published_interval(cli, public_data):
         (f"{SCORES} --id region", "go together"),
         (f"{SCORES} --encoding klingon", "unknown encoding"),
         (f"{SCORES} --timezone Mars/Olympus", "Mars/Olympus"),
+        (f"{SCORES} --timezone Europe", "'Europe' is not the name of a time zone"),
+        (f"{SCORES} --window 0", "--window must be"),
+        (f"{SCORES} --window 1000000000", "Choose a shorter --window"),
+        (f"{SCORES} --threshold 7", "--threshold must be"),
+        (f"{SCORES} --group ''", "a name is empty"),
+        ("--task multiclass --true label --pred guess --metrics top_2_accuracy", "probabilities, logits or scores"),
         (f"{SCORES} --save log.csv", "would overwrite log.csv"),
         (f"{SCORES} --report nowhere/page.html", "its folder does not exist"),
         (f"{SCORES} absent.csv", "absent.csv: No such file"),
@@ -264,6 +270,22 @@ def test_asah_with_the_published_interval(cli, public_data):
 )
 def test_bad_usage_says_what_to_change(cli, log, flags, message):
     assert message in cli("eval log.csv", flags).error
+
+
+def test_metrics_are_named_in_any_case(cli, log):
+    assert list(cli("eval log.csv", SCORES, "--metrics F1,ROC_AUC --json").json["metrics"]) == ["f1", "roc_auc"]
+
+
+def test_columns_named_for_classes_are_not_taken_in_another_order(cli):
+    write("log", "name,number,p_cat,p_dog,p_0,p_1\ncat,0,0.9,0.1,0.9,0.1\ndog,1,0.2,0.8,0.2,0.8\n")
+    for flags in (
+        "--task multiclass --true name --pred p_cat,p_dog --labels Dog,Cat",
+        "--task binary --true name --pred p_cat,p_dog --labels dog,cat",
+        "--task binary --true number --pred p_1,p_0",
+    ):
+        assert "List the columns in that order" in cli("eval log", flags).error
+    for flags in ("--true name --pred p_dog,p_cat --labels dog,cat", "--true number --pred p_0,p_1"):
+        assert cli("eval log --task binary --json", flags).json["metrics"]["accuracy"] == 1
 
 
 def test_help_loads_nothing_heavy():

@@ -70,3 +70,16 @@ def test_waiting_rows_survive_a_restart_and_expire_in_time(watch, monkeypatch):
     last = watch(after(), *flags).lines[-1]
     assert last["join"] == {"matched": 2, "pending": 0, "expired": 1, "duplicate": 0}
     assert last["metrics"]["accuracy"] == 0.5
+
+
+def test_labels_may_come_before_the_scores_that_tell_the_classes(watch):
+    write("log", "")
+    write("labels", "id,y\na,2\n")
+
+    def script():
+        yield count_is(0)
+        append("log", '{"id": "a", "p": [0.1, 0.2, 0.7]}\n')
+        yield lambda line: line["count"] or line["skipped"]
+
+    last = watch(script(), "log --task multiclass --true y --pred p --input probabilities", JOINED).lines[-1]
+    assert (last["count"], last["skipped"], last["metrics"]["accuracy"]) == (1, 0, 1)

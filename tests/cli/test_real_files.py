@@ -32,6 +32,7 @@ SAME = {
     "empty rows": CLEAN.replace("Oslo\n", "Oslo\n\n  \n,,\n"),
     "bare separators": CLEAN + ",,\n",
     "title": 'Scores by label, "final\n\nExported,2024\n' + CLEAN,
+    "a note in JSON": '{"model": "v3", "columns": ["n", "label", "score", "city", "m"]}\n' + CLEAN,
     "header case and spacing": CLEAN.replace(HEADER, "# LABEL , Sco re,City"),
     "wrapped header": CLEAN.replace("score", '"sco\nre"'),
     "bars": CLEAN.replace(",", "|"),
@@ -190,6 +191,23 @@ def test_a_file_that_cannot_be_read(cli, content, message):
     assert message in cli("eval log", LABELS).error
 
 
+def test_names_that_hold_commas_are_quoted(cli):
+    write("log", 'y,"Guess, final"\n"no, never",yes\nyes,yes\n')
+    flags = """eval log --task binary --true y --labels '"no, never", yes' --json"""
+    assert """as in '"Guess, final"'""" in cli(flags, "--pred 'Guess, final'").error
+    assert cli(flags, """--pred '"Guess, final"'""").json["metrics"]["precision"] == 0.5
+
+
+def test_spellings_that_split_a_group_or_share_no_class_are_pointed_out(cli):
+    flags = "eval log --task multiclass --true y --pred p --group g --json"
+    write("log", "y,p,g\ncat,0,EU\ndog,1,eu\n")
+    outcome = cli(flags)
+    assert (outcome.json["metrics"]["accuracy"], list(outcome.json["groups"])) == (0, ["EU", "eu"])
+    assert "one has 'cat' and the other 0" in outcome.err and "'EU' and 'eu' count as two groups" in outcome.err
+    write("log", "y,p,g\ncat,dog,EU\ndog,cat,US\n")
+    assert not cli(flags).err
+
+
 def test_an_exact_name_beats_one_in_another_case(cli):
     write("log", "Label,label,guess\n0,1,1\n")
     assert cli("eval log", LABELS, "--json").json["metrics"]["accuracy"] == 1
@@ -342,3 +360,9 @@ def test_a_time_in_the_future_cannot_empty_the_window(cli):
     write("log", "label,guess,t\n1,1,2024-01-01\n1,1,2999-01-01\n")
     report = cli("eval log", LABELS, "--time t --window 1h --skip-bad --json").json
     assert (report["count"], report["skipped"]) == (1, 1)
+
+
+def test_a_far_time_can_be_charted(cli):
+    write("log", "label,guess,t\n1,1,2024-01-01\n1,1,9998-12-31\n")
+    for flags in ("", "--every 1d"):
+        assert cli("eval log", LABELS, "--metrics f1 --time t --report page.html", flags).status == 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import streammetrics as sm
-from tests.cli.support import SCORES, append, scored_log, write
+from tests.cli.support import LABELS, SCORES, append, count_is, scored_log, write
 
 
 def test_parts_merge_to_the_whole(cli):
@@ -39,6 +39,13 @@ def test_every_kind_of_accumulator_prints_and_makes_a_page(cli):
         assert "4 rows" in cli("show full --report page.html").out
         assert "4 rows" in Path("page.html").read_text()
         assert list(cli("show full --json").json["groups"]) == ["1", "'1'", "('a', 2)", "None"]
+
+
+def test_a_state_keeps_its_stretch_of_time_and_its_bad_rows(cli, watch):
+    write("log", "label,guess,t\n1,1,2024-03-01 12:30:30\nx,1,2024-03-01\n")
+    told = watch(iter([count_is(1)]), "log", LABELS, "--time t --window 1h --state state").lines[-1]
+    assert (told["start"], told["end"]) == ("2024-03-01T11:31:00+00:00", "2024-03-01T12:31:00+00:00")
+    assert cli("show state --json --save saved").json == cli("show saved --json").json == told
 
 
 def test_a_shared_store(cli):

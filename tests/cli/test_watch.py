@@ -134,6 +134,7 @@ def test_a_state_that_does_not_fit_is_refused_and_kept(watch):
     write("notes", "my notes")
     for name, flags, message in [
         ("state", "--window 5", "was made with no --window"),
+        ("state", "--metrics f1 --alert 'recall<1'", "the metric of each --alert"),
         ("newer", "", "newer streammetrics"),
         ("hollow", "", "damaged"),
         ("cut", "", "damaged"),
@@ -143,6 +144,17 @@ def test_a_state_that_does_not_fit_is_refused_and_kept(watch):
         before = Path(name).read_bytes()
         assert message in watch(until(count_is(1)), "log", LABELS, flags, "--state", name).error
         assert Path(name).read_bytes() == before
+
+
+def test_a_column_that_has_yet_to_appear_is_named(watch):
+    write("log", '{"label": 1}\n')
+
+    def script():
+        yield count_is(0)
+        append("log", '{"label": 1, "guess": 1}\n')
+        yield count_is(1)
+
+    assert watch(script(), "log", LABELS).err.count("log: waiting for a line that holds label, guess") == 1
 
 
 def test_the_first_format_of_the_state_still_opens(watch):

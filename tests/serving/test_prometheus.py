@@ -187,3 +187,15 @@ def test_a_name_in_use_or_unfit_is_refused():
             Collector(sm.Binary(), name=name)
     with pytest.raises(sm.InputError, match="source"):
         Collector(sm.Binary().compute())
+
+
+def test_a_multilabel_with_no_counts_for_each_label_has_no_confusion_series():
+    accumulator = sm.Multilabel(2, metrics=["hamming_loss"])
+    accumulator.update([[0, 1]], [[1, 1]])
+    values = series(page(Collector(accumulator)))
+    assert values == {("model_hamming_loss",): 0.5, ("model_rows_total",): 1, ("model_skipped_rows_total",): 0}
+
+
+def test_every_name_of_a_shared_gives_a_default(tmp_path, share):
+    shared = share(sm.Binary(), tmp_path / "metrics.db", "2024-fraud")
+    assert series(page(Collector(shared)))["model_2024_fraud_rows_total",] == 0

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from streammetrics._cli.commands.common import make_monitor, sources, with_alerts, write_files
+from streammetrics._cli.doubts import doubts
 from streammetrics._cli.logs.files import Files
 from streammetrics._cli.logs.rows import Rows
 from streammetrics._cli.monitor import Monitor
@@ -30,10 +31,8 @@ def run(paths: Sequence[str], options: dict[str, Any]) -> bool:
     _read(logs, monitor, errors)
 
     report = with_alerts(monitor.report())
-    if not report.result.count:
-        warn("no rows were counted")
-    if report.join and report.join["expired"]:
-        warn(f"{report.join['expired']:,} rows were dropped unmatched to stay within --max-pending")
+    for doubt in doubts(monitor.job, report):
+        warn(doubt)
     if options["json"] and not options["report"]:  # so that each period is let go once it is printed
         write_files(paths, options, monitor, report, [])
         return _print_json(report, _each_period(monitor), errors)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import streammetrics as sm
 from streammetrics._cli.commands.common import with_alerts
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
-from streammetrics._cli.report import Report, named_groups
+from streammetrics._cli.report import Report, named_groups, stretch
 from streammetrics._cli.state import saved_total
 from streammetrics._errors import FormatError, InputError, MergeError, brief
 from streammetrics._serving.reading import StoreReader, is_store
@@ -23,14 +24,13 @@ from streammetrics._settings.windows import TimeWindow, timed
 class _Saved(NamedTuple):
     source: str
     accumulator: sm.Accumulator
-    skipped: int
     join: Mapping[str, int] | None
 
 
 def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
     """Returns whether an alert fired."""
     first = _load(locations[0], options["name"])
-    total, skipped, sources = first.accumulator, first.skipped, [first.source]
+    total, sources = first.accumulator, [first.source]
     joined = collections.Counter(first.join)
     for location in locations[1:]:
         saved = _load(location, options["name"])
@@ -38,7 +38,6 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
             total.merge(saved.accumulator)
         except MergeError as error:
             raise MergeError(f"{saved.source} cannot be merged with {first.source}: {error}") from None
-        skipped += saved.skipped
         joined.update(saved.join)
         sources.append(saved.source)
 
@@ -52,12 +51,17 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
             settings.task.capitalize() + (f", {settings.window}" if settings.window else ""),
             result,
             groups if list(groups) != ["null"] else {},
-            skipped + result.skipped,
+            result.skipped,
             rules,
             late=result.late if timed(settings.window) else None,
             join=dict(joined) if any(joined.values()) else None,
         )
     )
+    if isinstance(window := settings.window, TimeWindow):
+        if window.clock == "wall":
+            report.start, report.end = stretch(window, time.time())
+        elif panes := total.history():
+            report.start, report.end = stretch(window, (panes[-1][0] + window.step / 2).timestamp())
     if options["save"]:
         total.save(options["save"])
     if options["report"]:
@@ -86,7 +90,7 @@ def _load(location: str, name: str | None) -> _Saved:
         wanted = "no single accumulator" if name is None else f"nothing named {brief(name)}"
         raise InputError(f"{store.address} holds {wanted}. {advice}")
     pooled = store.read(name or names[0])
-    return _Saved(store.address, pooled.accumulator, 0, pooled.join_status)
+    return _Saved(store.address, pooled.accumulator, pooled.join_status)
 
 
 def _write_page(path: Path, sources: list[str], report: Report, total: sm.Accumulator) -> None:

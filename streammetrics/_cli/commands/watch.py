@@ -104,8 +104,11 @@ class _Watch:
 
     def _read(self) -> bool:
         """Take a block from the log that is furthest behind. Returns whether there was any."""
-        for name, follower in sorted(self._watched.followers.items(), key=lambda item: item[1].share):
-            blocks = None if follower.ended else follower.poll()
+        followers = self._watched.followers
+        for name, follower in sorted(followers.items(), key=lambda item: item[1].share):
+            # Labels cannot be checked until the first list of scores has told what the classes are.
+            early = name == "labels" and self._monitor.converter.awaits_classes and not followers["log"].ended
+            blocks = None if follower.ended or early else follower.poll()
             if blocks is not None:
                 for rows in blocks:
                     self._monitor.add(rows, labels=name == "labels")

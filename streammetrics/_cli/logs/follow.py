@@ -214,7 +214,7 @@ Follower = FileFollower | PipeFollower
 
 
 def follow(path: str, names: list[str], encoding: str, block_bytes: int, warn: Callable[[str], None]) -> Follower:
-    log = TextLog(display_name(path), names, encoding)
+    log = TextLog(display_name(path), names, encoding, warn)
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         return PipeFollower(path, log, block_bytes)
     return FileFollower(Path(path), log, block_bytes, warn)

@@ -44,10 +44,11 @@ def find_layout(data: bytes, names: list[str], *, patient: bool) -> tuple[Parser
     raw = list(itertools.islice(io.BytesIO(data), MOST_TITLE_LINES + 1))
     lines = [line.decode(errors="surrogateescape") for line in raw]
     nearest: tuple[int, int, list[str]] = (0, 0, [])
+    has_objects = False
     for index, line in enumerate(lines):
-        if line.lstrip().startswith("{"):
-            parser = _find_paths(data, names, patient)
-            return None if parser is None else (parser, 0)
+        if line.lstrip().startswith("{"):  # a record, or a note above a header
+            has_objects = True
+            continue
         stop = _header_end(lines, index)
         for separator in SEPARATORS:
             fields = split("".join(lines[index:stop]), separator)
@@ -56,6 +57,9 @@ def find_layout(data: bytes, names: list[str], *, patient: bool) -> tuple[Parser
                 return Delimited(names, separator, fields), sum(map(len, raw[:stop]))
             if (found, len(fields)) > nearest[:2]:
                 nearest = (found, len(fields), fields)
+    if has_objects:
+        parser = _find_paths(data, names, patient)
+        return None if parser is None else (parser, 0)
     found, width, fields = nearest
     filled = sum(bool(line.strip()) for line in lines)
     if not filled or (patient and not found and filled <= _FEWEST_TO_JUDGE):

@@ -50,5 +50,9 @@ def unknown_column(names: Sequence[str], existing: Sequence[str]) -> LogError:
     message = f"there is no column {brief(name)}. The columns are {', '.join(map(brief, listed)) or 'none'}"
     if len(existing) > len(listed):
         message += f" and {len(existing) - len(listed):,} more"
+    for column in listed:
+        if name in map(str.strip, column.split(",")):
+            quoted = brief(f'"{column}"')
+            return LogError(f"{message}. A name with a comma goes in two pairs of quotes, as in {quoted}")
     nearest = difflib.get_close_matches(name, [column[:200] for column in listed], 1)
     return LogError(message + (f". Did you mean {brief(nearest[0])}?" if nearest else ""))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from streammetrics._cli.logs.rows import LONGEST_RECORD, BadRow, LogError, Rows
 class TextLog:
     """Takes bytes and gives rows. All that it remembers can be saved, to resume at any byte."""
 
-    def __init__(self, source: str, names: list[str], encoding: str) -> None:
+    def __init__(self, source: str, names: list[str], encoding: str, warn: Callable[[str], None] | None = None) -> None:
         self._source, self._names, self._encoding = source, names, encoding
         self._parser: Parser | None = None
+        self._warn = warn
         self.restart()
 
     def restart(self) -> None:
@@ -93,6 +94,9 @@ class TextLog:
         lines = self._whole_lines()
         if self._parser is None:
             found = find_layout(lines, self._names, patient=patient)
+            if not found and lines.strip() and self._warn:
+                self._warn(f"{self._source}: waiting for a line that holds {', '.join(self._names)}")
+                self._warn = None
         else:
             found = (self._parser, 0) if lines.strip() else None
             with contextlib.suppress(LogError):

@@ -70,6 +70,8 @@ def trend(points: Sequence[Point], metric: str, rules: Sequence[Rule], *, timed:
         axes = Figure((3.6, 2.2), layout="constrained").subplots()
         if timed:
             middles = list(map(moment, middles))
+            if middles[-1].year > 9000:  # a margin could pass the last year that matplotlib knows
+                axes.set_xmargin(0)
             locator = dates.AutoDateLocator(minticks=2, maxticks=6)
             axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
         else:
