@@ -8,13 +8,14 @@ import pytest
 from scipy import special
 
 import streammetrics as sm
+from streammetrics._formulas.catalogue import offered
+from streammetrics._settings.settings import Settings
 from tests.reference import Sample, expected
 
-OPT_IN = {
-    "multiclass": ["brier", "roc_auc_macro", "roc_auc_weighted", "average_precision_macro"],
-    "multilabel": ["roc_auc_macro", "average_precision_macro"],
-    "regression": ["mape", "smape", "wape", "msle", "rmsle", "median_ae"],
-}
+
+def with_opt_ins(task):
+    """A `metrics=` argument that takes in any metric added later."""
+    return ["default", *(name for name, metric in offered(Settings(task, "logits")).items() if metric.opt_in)]
 
 
 @dataclass
@@ -56,28 +57,28 @@ class Scenario:
 SCENARIOS = {
     "binary labels": Scenario("Binary"),
     "binary probabilities": Scenario("Binary", {"input": "probabilities", "threshold": 0.3}),
-    "binary logits": Scenario("Binary", {"input": "logits"}),
+    "binary logits": Scenario("Binary", {"input": "logits", "metrics": with_opt_ins("binary")}),
     "binary scores": Scenario("Binary", {"input": "scores"}),
     "multiclass labels": Scenario("Multiclass", {"labels": 4}),
     "multiclass learned": Scenario("Multiclass"),
     "multiclass probabilities": Scenario(
         "Multiclass",
-        {"labels": 4, "input": "probabilities", "top_k": (2,), "metrics": ["default", *OPT_IN["multiclass"]]},
+        {"labels": 4, "input": "probabilities", "top_k": (2,), "metrics": with_opt_ins("multiclass")},
     ),
     "multiclass logits": Scenario(
-        "Multiclass", {"labels": 7, "input": "logits", "top_k": (2, 5), "metrics": ["default", *OPT_IN["multiclass"]]}
+        "Multiclass", {"labels": 7, "input": "logits", "top_k": (2, 5), "metrics": with_opt_ins("multiclass")}
     ),
     "multiclass many": Scenario("Multiclass", {"labels": 1100, "input": "scores", "top_k": (5,)}),
     "multilabel labels": Scenario("Multilabel", {"labels": 3}),
     "multilabel probabilities": Scenario(
-        "Multilabel", {"labels": 3, "input": "probabilities", "metrics": ["default", *OPT_IN["multilabel"]]}
+        "Multilabel", {"labels": 3, "input": "probabilities", "metrics": with_opt_ins("multilabel")}
     ),
     "regression": Scenario("Regression", {"n_features": 3}),
     "regression outputs": Scenario(
-        "Regression", {"n_outputs": 3, "baseline_mean": 1.5, "metrics": ["default", *OPT_IN["regression"]]}
+        "Regression", {"n_outputs": 3, "baseline_mean": 1.5, "metrics": with_opt_ins("regression")}
     ),
     "summary": Scenario("Summary"),
-    "summary quantiles": Scenario("Summary", {"quantiles": (0.07, 0.5, 0.999)}),
+    "summary quantiles": Scenario("Summary", {"quantiles": (0.07, 0.5, 0.999), "metrics": with_opt_ins("summary")}),
 }
 
 each_scenario = pytest.mark.parametrize("scenario", SCENARIOS.values(), ids=SCENARIOS)

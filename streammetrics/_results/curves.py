@@ -86,6 +86,6 @@ def at_threshold(s: Snapshot, threshold: float) -> Snapshot:
         counts.squares[0] = (cells * divide(squares, cells.sum(axis=1), 0.0)[:, None]).reshape(-1)
     metrics = s.settings.metrics
     if not set(metrics) & set(binary.AT_THRESHOLD):
-        metrics = (*binary.AT_THRESHOLD, *metrics)
+        metrics = (*(name for name, metric in binary.AT_THRESHOLD.items() if not metric.opt_in), *metrics)
     settings = dataclasses.replace(s.settings, threshold=edge, metrics=metrics)
     return Snapshot(settings, s.labels, bundle, 0)

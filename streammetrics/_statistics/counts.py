@@ -173,10 +173,10 @@ class Counts(BaseStatistic):
     def merge(self, other: Self, moves: Moves) -> None:
         source, target, factor = moves
         if factor is not None or self.weights is not None or other.weights is not None:
-            theirs = other.tallies(slice(None))
+            their_weights, their_squares = (np.asarray(sums, np.float64) for sums in other.tallies(slice(None))[1:])
             weights, squares = self._weighted()
-            _add_slots(theirs.weights, source, target, factor, weights)
-            _add_slots(theirs.squares, source, target, None if factor is None else factor * factor, squares)
+            _add_slots(their_weights, source, target, factor, weights)
+            _add_slots(their_squares, source, target, None if factor is None else factor * factor, squares)
         _add_slots(other.rows, source, target, None, self.rows)
 
     def tallies(self, slot: int | slice) -> Tallies:

@@ -1,5 +1,6 @@
 """Every window and grouping equals the reference on exactly the rows that it should hold."""
 
+import functools
 import time
 import tracemalloc
 from datetime import UTC, datetime, timedelta, timezone
@@ -289,3 +290,25 @@ def test_memory_is_flat_over_a_month_of_changing_groups():
     tracemalloc.stop()
     assert peaks[-1] < 1.1 * peaks[1]
     assert m.compute().count == 600
+
+
+@pytest.mark.parametrize(
+    ("make", "rows_per_cell", "fixed", "sketch"),
+    [
+        (sm.Binary, 3, 16 + 32, 0),
+        (sm.Regression, 3, 16 + 248, 0),
+        *((functools.partial(sm.Binary, "probabilities"), n, 16 + 32 + 64 + 720, 32 + 40 * n) for n in (3, 33, 129)),
+    ],
+)
+def test_memory_is_what_the_manual_says(make, rows_per_cell, fixed, sketch):
+    groups, panes, rng = 100, 20, np.random.default_rng(0)
+    m = make(window=sm.TimeWindow("20s", step="1s", clock="event"))
+    m.warm_up()
+    keys, most = np.arange(groups).repeat(rows_per_cell), 0
+    y = rng.integers(0, 2, len(keys))
+    tracemalloc.start()
+    for second in range(4 * panes):
+        m.update(y, rng.random(len(y)) if sketch else y, group=keys, time=second)
+        most = max(most, tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert fixed + sketch <= most / (groups * panes) <= 2.5 * fixed + 8 * sketch, most / (groups * panes)

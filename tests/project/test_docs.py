@@ -1,0 +1,49 @@
+"""The examples in the README and the docs, and their links."""
+
+import doctest
+import re
+import sys
+
+import pytest
+
+from tests.project.support import ROOT, python, run
+from tests.reference import REFERENCE
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A text block straight after a Python block is what that prints.
+EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@each([page for page in PAGES if "```python" in page.read_text("utf-8")])
+def test_examples_run_and_print_what_they_show(page, tmp_path):
+    examples = EXAMPLE.findall(page.read_text("utf-8"))
+    printed = python("print(end=chr(30))\n".join(code for code, _ in examples), tmp_path).split(chr(30))
+    for (_, shown), output in zip(examples, printed, strict=True):
+        assert doctest.OutputChecker().check_output(shown or "...", output, doctest.ELLIPSIS), output
+
+
+@each(PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_page_has_every_metric():
+    listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "metrics.md").read_text("utf-8")))
+    assert {name for task in REFERENCE.values() for name in task} - listed == {"top_2_accuracy", "p7"}
+
+
+def test_the_demo_agrees_with_scikit_learn(tmp_path):
+    output = run(sys.executable, ROOT / "examples" / "demo.py", cwd=tmp_path)
+    pairs = re.findall(r"([\d.]+) streamed, ([\d.]+) from scikit-learn", output)
+    assert len(pairs) == 2
+    assert [float(ours) for ours, _ in pairs] == pytest.approx([float(theirs) for _, theirs in pairs], abs=1e-10)
+    assert "actual \\ predicted" in output

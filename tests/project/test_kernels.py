@@ -1,0 +1,123 @@
+"""Vectorised loops, `warm_up`, and forking."""
+
+import platform
+import re
+
+import numpy as np
+import pytest
+
+import streammetrics as sm
+from tests.project.support import python
+
+# numba shows the code only of what it has just compiled, so these run on an empty cache.
+SHOW_CODE = """
+import importlib, numpy as np, streammetrics as sm
+kernels = importlib.import_module("streammetrics._jit.kernel")
+original = kernels._compile
+def show(function, signature, nogil):
+    compiled = original(function, signature, nogil)
+    print("@@", function.__name__, compiled.inspect_llvm(signature))
+    return compiled
+kernels._compile = show
+y, p = np.array([0, 1]), np.array([0.25, 0.5])
+sm.Binary().update(y, y)
+sm.Regression().update(p, p)
+sm.Regression().update(p, p, sample_weight=p)
+sm.Binary("probabilities").update(y, p, sample_weight=p)
+sm.Binary("logits").update(y, p)
+sm.Multiclass(2, input="logits").update(y, np.eye(2, dtype=np.float32))
+"""
+HOT_LOOPS = {
+    "count_binary": ["add", "and"],
+    "add_if_ordinary": ["fadd", "fmul"],
+    "_add_runs": ["fadd", "fmul"],
+    "_weigh_binary": ["fadd"],
+    "_add_values": ["fadd"],
+    "_keys": ["xor"],
+    "_probability_losses": ["fdiv"],
+    "_logit_losses": ["fdiv"],
+    "_sigmoid": ["fdiv"],
+    "_reduce": ["fcmp", "fadd"],
+}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="what is worth vectorising depends on the processor")
+def test_hot_loops_are_vectorised(tmp_path):
+    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    with open("/proc/cpuinfo") as processor:
+        if "avx2" not in processor.read():
+            pytest.skip("the processor has no AVX2")
+    output = python(SHOW_CODE, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_BOUNDSCHECK="0", **target)
+    code = dict(part.split(None, 1) for part in output.split("@@ ")[1:])
+    for kernel, operations in HOT_LOOPS.items():
+        for operation in operations:
+            assert re.search(rf"= {operation} [a-z ]*<([4-9]|\d\d) x ", code[kernel]), (kernel, operation)
+
+
+AFTER_WARM_UP = """
+import importlib, numpy as np, streammetrics as sm
+from tests.scenarios import SCENARIOS, take
+scenario = SCENARIOS[{name!r}]
+m = scenario.make(window={window})
+m.warm_up()
+assert m.compute().count == 0
+kernels = importlib.import_module("streammetrics._jit.kernel")
+original = kernels._compile
+kernels._compile = lambda function, *more: print(function.__name__, *more) or original(function, *more)
+for rows in (5, 100, 70_000):
+    data = scenario.data(rows)
+    m.update(*data)
+    m.update(*data, group=np.arange(rows) % 3, sample_weight=np.ones(rows))
+    m.update(*(column.tolist() for column in data), group="a")
+    m.update(*(column.astype(np.float32) if column.dtype.kind == "f" else column for column in data))
+    for group in (None, "a", "b"):
+        m.update_one(*(value.tolist() for value in take(data, 0)), group=group)
+    str(m.compute()), str(m.compute_groups()), m.to_bytes()
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "window"),
+    [
+        ("binary labels", None),
+        ("binary probabilities", "sm.TimeWindow('1h')"),
+        ("multiclass learned", None),
+        ("multiclass logits", None),
+        ("regression", "sm.Decay('1h')"),
+        ("summary quantiles", "sm.RowWindow(50)"),
+    ],
+)
+def test_nothing_compiles_after_warm_up(name, window):
+    assert python(AFTER_WARM_UP.format(name=name, window=window)) == ""
+
+
+FORKS = """
+import faulthandler, os, threading, numpy as np, streammetrics as sm
+sm.set_num_threads(2)
+ROWS = 1 << 20
+y, p, m, stop = np.arange(ROWS) % 2, np.linspace(0, 1, ROWS), sm.Binary("probabilities"), threading.Event()
+def keep_updating():
+    while not stop.is_set():
+        m.update(y, p)
+        stop.wait(0.001)
+(thread := threading.Thread(target=keep_updating)).start()
+for _ in range(10):
+    if (child := os.fork()) == 0:
+        faulthandler.dump_traceback_later(200, exit=True)
+        before = m.compute().count
+        m.update(y, p)
+        os._exit(0 if before % ROWS == 0 and m.compute().count == before + ROWS else 1)
+    print(os.waitpid(child, 0)[1], flush=True)
+stop.set()
+"""
+
+
+def test_a_child_forked_during_a_threaded_update_has_whole_batches_and_working_threads():
+    assert python(FORKS).split() == ["0"] * 10
+
+
+@pytest.mark.parametrize("threads", [0, -1, 1.5, "2", True, None])
+def test_the_thread_count_is_a_positive_integer(threads):
+    sm.set_num_threads(np.int64(1))
+    with pytest.raises(sm.InputError, match="at least 1"):
+        sm.set_num_threads(threads)

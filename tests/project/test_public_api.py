@@ -1,0 +1,77 @@
+"""The public names, signatures, flags and default metrics, which released programs rely on.
+
+A line of public_api.txt may gain optional arguments, and is otherwise never changed or removed.
+`python -m tests.project.test_public_api` prints the file for the present code.
+"""
+
+import importlib
+import inspect
+from pathlib import Path
+
+import streammetrics as sm
+from streammetrics._cli.options import streammetrics as command_line
+
+
+def signature(function):
+    own = inspect.signature(function)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in own.parameters.values()]
+    return str(own.replace(parameters=[p for p in bare if p.name != "self"], return_annotation=own.empty))
+
+
+def is_standard(member):
+    """Slots, and what every mapping or sequence has."""
+    return inspect.ismemberdescriptor(member) or getattr(member, "__module__", None) == "collections.abc"
+
+
+def members(name, kind):
+    for attribute, value in inspect.getmembers(kind):
+        inherited = any(
+            getattr(base, attribute, None) is value for base in kind.__bases__ if base.__name__ in sm.__all__
+        )
+        if not attribute.startswith("_") and not inherited and not is_standard(value):
+            yield f"{name}.{attribute}{signature(value) if inspect.isfunction(value) else ''}"
+
+
+def describe(name, value):
+    if not inspect.isclass(value):
+        yield name + signature(value)
+    elif issubclass(value, Exception):
+        yield f"{name} < {', '.join(base.__name__ for base in value.__bases__)}"
+        yield from (f"{name}.{attribute}" for attribute in vars(value) if not attribute.startswith("_"))
+    else:
+        yield name if value in (sm.Accumulator, sm.Result) else name + signature(value.__init__)
+        yield from members(name, value)
+
+
+def public_api():
+    for suffix in ("", ".torch", ".dask", ".prometheus"):
+        module = importlib.import_module("streammetrics" + suffix)
+        for name in module.__all__:
+            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    windowed = sm.Binary(window=sm.TimeWindow("1h"))
+    yield from members("compute_groups()", type(windowed.compute_groups()))
+    yield from members("history()", type(windowed.history()))
+    for task, labels in [(sm.Binary, (0, 1)), (sm.Multiclass, 3), (sm.Multilabel, 3)]:
+        for kind in ("labels", "scores", "probabilities", "logits"):
+            yield f"defaults of {task.__name__}, {kind}: {' '.join(task(labels=labels, input=kind).compute())}"
+    for task in (sm.Regression, sm.Summary):
+        yield f"defaults of {task.__name__}: {' '.join(task().compute())}"
+    for name, command in sorted(command_line.commands.items()):
+        for parameter in command.params:
+            value = "" if getattr(parameter, "is_flag", True) else " VALUE"
+            spellings = "/".join([*parameter.opts, *parameter.secondary_opts])
+            yield f"streammetrics {name} {spellings}{value}{' (required)' if parameter.required else ''}"
+
+
+def test_the_public_api_is_the_released_one():
+    assert list(public_api()) == Path(__file__).with_name("public_api.txt").read_text("utf-8").splitlines()
+
+
+def test_the_package_shows_nothing_else():
+    assert set(dir(sm)) == {*sm.__all__, "__version__"}
+    files = {path.name for path in Path(sm.__file__).parent.glob("[!_]*")}
+    assert files == {"torch.py", "dask.py", "prometheus.py", "py.typed"}
+
+
+if __name__ == "__main__":
+    print(*public_api(), sep="\n")
