@@ -37,7 +37,8 @@ def test_ten_billion_scores(record):
         "brier": exact_mean([(Fraction(b) - a) ** 2 for a, b in zip(y.tolist(), p.tolist(), strict=True)]),
         "roc_auc": Fraction(halves, 2 * len(negatives) * len(positives)),
     }
-    assert (error := worst_error(result, exact)) < 1e-13
+    error = worst_error(result, exact)
+    assert error < 1e-13
     record("10^10 scores: counts exact; relative error of Brier and AUC", f"{error:.1e}")
 
 
@@ -56,7 +57,8 @@ def test_ten_billion_values_near_1e9(record):
         "r2": 1 - mse / variance,
     }
     assert result.count == 10**10
-    assert (error := worst_error(result, exact)) < 1e-13
+    error = worst_error(result, exact)
+    assert error < 1e-13
     record("10^10 values near 1e9: relative error of bias, MAE, MSE and R²", f"{error:.1e}")
 
 

@@ -62,7 +62,9 @@ def _delong(s: Snapshot, level: float) -> Interval:
     o, squared = outcomes(s), squares(s)
     negatives = divide((o.tn + o.fp) ** 2, squared.tn + squared.fp)
     positives = divide((o.tp + o.fn) ** 2, squared.tp + squared.fn)
-    return ranking.delong(ranked(s), negatives, positives, level)
+    low, high = ranking.delong(ranked(s), negatives, positives, level)
+    least, most = ranking.roc_auc_bounds(ranked(s))  # a blurred sketch must not pass for a sure one
+    return min(low, least), max(high, most)
 
 
 def _ranking(value: Callable[[ranking.Ranking], float], bounds: Callable[[ranking.Ranking], Interval]) -> Metric:

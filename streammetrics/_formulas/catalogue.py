@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from streammetrics._errors import InputError, brief
@@ -12,6 +13,8 @@ from streammetrics._settings.settings import Settings
 from streammetrics._settings.windows import Decay
 
 ALIASES = {"sensitivity": "recall"}
+#: Names from other libraries, for which the nearest spelling would be the wrong advice.
+_OTHER_NAMES = ALIASES | {"auroc": "roc_auc", "tpr": "recall", "tnr": "specificity", "iou": "jaccard"}
 
 _CATALOGUES = {
     "binary": binary.catalogue,
@@ -61,9 +64,12 @@ def why_absent(settings: Settings, name: Any) -> str:
         return "'adjusted_r2' needs n_features="
     if settings.task == "multiclass" and str(name).startswith("top_"):
         return f"{brief(name)} needs scores as input, and its k in top_k="
+    if settings.task == "summary" and re.fullmatch(r"median|p[\d.]+", str(name)):
+        return f"{brief(name)} needs its fraction in quantiles=, as in quantiles=[0.5] for 'p50'"
     if name in offered(Settings(settings.task, "probabilities", threshold=0.5)):
         if name in offered(Settings(settings.task, settings.input, threshold=0.5)):
             return f"{name!r} needs threshold=, since scores have no default one"
         return f'{name!r} cannot be had from input="{settings.input}". Pass input="probabilities" or "logits"'
-    advice = suggestion(name, available) or f". The metrics are: {', '.join(available)}"
+    spelled_our_way = re.sub("|".join(_OTHER_NAMES), lambda found: _OTHER_NAMES[found[0]], str(name)[:100].lower())
+    advice = suggestion(spelled_our_way, available) or f". The metrics are: {', '.join(available)}"
     return f"there is no {settings.task} metric {brief(name)}{advice}"

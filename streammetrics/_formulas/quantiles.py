@@ -24,6 +24,7 @@ class Distribution:
         self._cumulative = self._weights.cumsum()
         self._lower = np.clip(bins.lower_edges(), lowest, highest)
         self._upper = np.clip(bins.upper_edges(), lowest, highest)
+        self._lowest, self._highest, self._left_out = lowest, highest, bins.left_out[0]
 
     def _in_bin(self, position: int, target: float) -> Estimate:
         position = min(position, len(self._weights) - 1)
@@ -31,7 +32,13 @@ class Distribution:
             return Estimate(math.nan, math.nan, math.nan)
         low, high = float(self._lower[position]), float(self._upper[position])
         short = float((self._cumulative[position] - target) / self._weights[position])
-        return Estimate(min(max(high - short * (high - low), low), high), low, high)
+        value = min(max(high - short * (high - low), low), high)
+        if self._left_out:  # it may all lie on one side, which moves the target
+            least, most = target - self._left_out, target + self._left_out
+            first, last = np.searchsorted(self._cumulative, least), np.searchsorted(self._cumulative, most, "right")
+            low = min(low, float(self._lower[first])) if least > 0 else self._lowest
+            high = max(high, float(self._upper[last])) if last < len(self._upper) else self._highest
+        return Estimate(value, low, high)
 
     def quantile(self, share: float, weighted: bool) -> Estimate:
         """numpy's `inverted_cdf`, which rounds one way with weights and another without."""

@@ -1,6 +1,7 @@
 """Formulas over a sketch of scores by class.
 
-Rows that share a bin count as tied. Their true order is unknown, and its extremes give the bounds.
+Rows that share a bin count as tied. Their true order is unknown, as is the place of any weight that a decayed
+sketch left out, and the extremes of both give the bounds.
 """
 
 from __future__ import annotations
@@ -24,6 +25,10 @@ class Ranking:
         self.fp, self.tp = self.negative.cumsum(), self.positive.cumsum()
         self.negatives, self.positives = (float(self.fp[-1]), float(self.tp[-1])) if len(self.tp) else (0.0, 0.0)
         self.has_both = self.negatives > 0 and self.positives > 0
+
+    def share_left_out(self) -> float:
+        """Of the negatives, plus that of the positives. No rate, nor any mean or gap of rates, is off by more."""
+        return self.bins.left_out[0] / self.negatives + self.bins.left_out[1] / self.positives
 
     def thresholds(self) -> np.ndarray:
         return self.bins.lower_edges()[::-1]
@@ -52,7 +57,8 @@ def roc_auc_bounds(r: Ranking) -> Interval:
     value = roc_auc(r)
     if not r.has_both or r.bins.exact:
         return value, value
-    doubt = float(((r.negative / r.negatives) * (r.positive / r.positives)).sum()) / 2
+    tied = float(((r.negative / r.negatives) * (r.positive / r.positives)).sum()) if r.bins.shift else 0.0
+    doubt = tied / 2 + r.share_left_out()
     return _padded(value - doubt, value + doubt)
 
 
@@ -79,10 +85,16 @@ def average_precision_bounds(r: Ranking) -> Interval:
     if not r.positives or r.bins.exact:
         return average_precision(r), average_precision(r)
     # At best a bin's positives come first, tied. At worst they come last, in ever smaller steps.
-    fp_before, tp_before = np.append(0.0, r.fp[:-1]), np.append(0.0, r.tp[:-1])
-    best = r.positive * divide(r.tp, r.tp + fp_before, 0.0)
-    worst = r.positive - r.fp * np.log1p(divide(r.positive, tp_before + r.fp, 0.0))
-    return _padded(float(worst.sum()) / r.positives, float(best.sum()) / r.positives)
+    # Of the weight left out, at best the positives lead all other rows, and at worst the negatives do.
+    negatives, positives = r.bins.left_out
+    most_tp, most_fp = r.tp + positives, r.fp + negatives
+    best = r.positive * divide(most_tp, most_tp + (np.append(0.0, r.fp[:-1]) if r.bins.shift else r.fp), 0.0)
+    if r.bins.shift:
+        worst = r.positive - most_fp * np.log1p(divide(r.positive, np.append(0.0, r.tp[:-1]) + most_fp, 0.0))
+    else:
+        worst = r.positive * divide(r.tp, r.tp + most_fp, 0.0)
+    total = r.positives + positives
+    return _padded(float(worst.sum()) / total, (float(best.sum()) + positives) / total)
 
 
 def ks(r: Ranking) -> float:
@@ -95,7 +107,8 @@ def ks_bounds(r: Ranking) -> Interval:
     if not r.has_both or r.bins.exact:
         return ks(r), ks(r)
     fpr, tpr = r.rates()
-    return _padded(ks(r), float(max((tpr[1:] - fpr[:-1]).max(), (fpr[1:] - tpr[:-1]).max())))
+    widest = float(max((tpr[1:] - fpr[:-1]).max(), (fpr[1:] - tpr[:-1]).max())) if r.bins.shift else ks(r)
+    return _padded(ks(r) - r.share_left_out(), widest + r.share_left_out())
 
 
 def _padded(low: float, high: float) -> Interval:

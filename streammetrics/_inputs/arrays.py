@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import struct
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from streammetrics._errors import InputError
+from streammetrics._inputs.screen import is_missing
 
 #: numpy has no bfloat16. A tensor's bits travel under this dtype until a chunk of it is widened.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
@@ -35,6 +38,8 @@ def as_array(value: Any, name: str) -> np.ndarray:
             return np.where(value.mask, np.array(None), value) if value.mask.any() else np.asarray(value)
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
+        if hasattr(getattr(value, "type", None), "index_type") and value.null_count:
+            value = value.cast(value.type.value_type)  # Arrow gives numpy a dictionary's nulls as one of its values
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InputError(f"{name} cannot be read as a rectangular array: {error}") from error
@@ -62,21 +67,41 @@ def as_key_array(value: Any, name: str) -> np.ndarray:
     """`as_array` for labels and group keys, which must not be rounded."""
     array = as_array(value, name)
     if array is not value and array.dtype == np.float64:  # perhaps an integer column with nulls
-        for method in ("to_list", "to_pylist", "copy"):
-            if hasattr(value, method):
-                largest = max(np.fmax.reduce(array, None, initial=0), -np.fmin.reduce(array, None, initial=0))
-                return np.array(getattr(value, method)(), object) if largest >= 2.0**53 else array
+        largest = max(np.fmax.reduce(array, None, initial=0), -np.fmin.reduce(array, None, initial=0))
+        if largest >= 2.0**53:
+            listers = (getattr(value, name) for name in ("to_list", "to_pylist", "tolist") if hasattr(value, name))
+            return np.array(next(listers, lambda: value)(), object)
     return array
 
 
 def as_wide_array(value: Any, name: str) -> np.ndarray:
     """`as_array` for rows of several values, which a data frame may hold as one column of lists."""
-    array = as_array(value, name)
+    try:
+        array = as_array(value, name)
+    except InputError:
+        if not isinstance(value, list | tuple):
+            raise
+        return as_array(_with_whole_rows(value), name)
     if array.dtype.kind == "O" and array.ndim == 1:
         rows = array.tolist()
-        model = next((row for row in rows if row is not None), None)
-        if isinstance(model, list | np.ndarray):
-            return as_array([[None] * len(model) if row is None else row for row in rows], name)
+        if (whole := _with_whole_rows(rows)) is not rows:
+            return as_array(whole, name)
+    return array
+
+
+def _with_whole_rows(rows: Sequence[Any]) -> Sequence[Any]:
+    """If these are rows of several values, a copy in which the missing ones are as long as the others."""
+    model = next(itertools.filterfalse(is_missing, rows), None)
+    if isinstance(model, list | tuple) or getattr(model, "ndim", 0) > 0:
+        blank = [None] * len(model)  # type: ignore[arg-type]
+        return [blank if is_missing(row) else row for row in rows]
+    return rows
+
+
+def widened_if_missing(array: np.ndarray, width: int) -> np.ndarray:
+    """Where every row is missing, nothing showed how wide they are. This gives them a last axis."""
+    if array.ndim <= 1 and array.dtype.kind in "fO" and all(map(is_missing, array.flat)):
+        return np.broadcast_to(math.nan, (*array.shape, width))
     return array
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics._errors import InputError
-from streammetrics._inputs.arrays import Column, as_array, as_key_array
+from streammetrics._inputs.arrays import Column, as_array, as_key_array, widened_if_missing
 from streammetrics._inputs.keys import Key, group_key
 from streammetrics._inputs.times import as_time_array
 
@@ -40,7 +40,13 @@ def pair_up_wide(truth: np.ndarray, prediction: np.ndarray, width: int, what: st
     if truth.shape == prediction.shape == (0,):
         return pair_up(truth, prediction)
     if truth.shape != prediction.shape or truth.shape[-1:] != (width,):
-        raise shape_error(truth, prediction, f"they must be the same, with the {width} {what} on the last axis")
+        given, rank = (truth, prediction), max(truth.ndim, prediction.ndim)
+        truth, prediction = (
+            widened_if_missing(array, width) if array.ndim < rank or array.shape[-1:] != (width,) else array
+            for array in given
+        )
+        if truth.shape != prediction.shape or truth.shape[-1:] != (width,):
+            raise shape_error(*given, f"they must be the same, with the {width} {what} on the last axis")
     return Pair(Column(truth, truth.ndim - 1), Column(prediction, truth.ndim - 1), truth.shape[:-1])
 
 

@@ -15,7 +15,7 @@ from streammetrics._formulas.common import class_ranking
 from streammetrics._formulas.metric import Snapshot
 from streammetrics._formulas.outcomes import RATIOS, divide
 from streammetrics._formulas.ranking import Ranking
-from streammetrics._settings.checks import one_of, threshold_for
+from streammetrics._settings.checks import one_of, real, threshold_for
 from streammetrics._statistics.counts import BinaryCounts
 from streammetrics._statistics.statistic import Moves
 
@@ -70,8 +70,9 @@ def best_threshold(s: Snapshot, metric: str) -> float:
 def at_threshold(s: Snapshot, threshold: float) -> Snapshot:
     """The snapshot that the same rows would have given at this threshold, or at the bin edge below it."""
     bins = _binary_ranking(s, "at_threshold()").bins
-    checked = threshold_for(s.settings.input, math.nan if threshold is None else threshold)
-    assert checked is not None
+    checked = real(threshold, "threshold")
+    if math.isfinite(checked):  # a ROC curve's thresholds start at infinity, whatever the input
+        threshold_for(s.settings.input, checked)
     if checked == s.settings.threshold:
         return s
     below, edge = bins.split(checked)

@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 _LARGEST_PRINTED_MATRIX = 12
 
 
+class _NoSuchCountError(InputError, AttributeError):
+    """As an `AttributeError`, it lets `hasattr` and debuggers look at any result."""
+
+
 class Result(Tabular, Mapping[str, float]):
     """The metrics at one moment, by name. Each is worked out when first asked for.
 
@@ -92,7 +96,10 @@ class Result(Tabular, Mapping[str, float]):
         return self._snapshot.settings.threshold
 
     def _outcome(self, name: str) -> Any:
-        value = getattr(classes.outcomes(self._snapshot, name), name)
+        try:
+            value = getattr(classes.outcomes(self._snapshot, name), name)
+        except InputError as error:
+            raise _NoSuchCountError(*error.args) from None
         return value.copy() if isinstance(value, np.ndarray) else value
 
     @property

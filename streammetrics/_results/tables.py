@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 _LONGEST_CELL = 60
 
@@ -47,9 +47,15 @@ class Table(NamedTuple):
 
 
 class Tabular:
-    """Prints as its tables, in terminals and in notebooks."""
+    """An immutable value that prints as its tables, in terminals and in notebooks."""
 
     __slots__ = ()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def _tables(self) -> list[Table]:
         raise NotImplementedError

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics._errors import InputError
 from streammetrics._inputs.keys import Key
 from streammetrics._results.result import Result
 from streammetrics._serving.join import JoinStatus
@@ -67,17 +66,9 @@ def _results(
         yield Family(f"{prefix}window_rows", f"Rows in the window{scope}.", counts)
         return
     yield Family(f"{prefix}rows_total", f"Rows counted{scope}.", counts)
-    if _has_outcomes(pooled):
+    if hasattr(pooled, "tp"):  # which depends on the task, its threshold and the metrics kept
         samples = _confusion(results, None if settings.task == "binary" else pooled.labels)
         yield Family(f"{prefix}confusion_total", f"True and false positives and negatives{scope}.", samples)
-
-
-def _has_outcomes(result: Result) -> bool:
-    """That depends on the task, its threshold and the metrics kept."""
-    try:
-        return result.tp is not None
-    except InputError:
-        return False
 
 
 def _confusion(results: list[tuple[_Labels, Result]], classes: Collection[Key] | None) -> list[tuple[_Labels, float]]:

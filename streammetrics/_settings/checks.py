@@ -6,7 +6,7 @@ import collections
 import math
 import numbers
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from streammetrics._errors import InputError, brief
@@ -58,6 +58,10 @@ def several(value: Any) -> list[Any]:
 
 def label_set(labels: Any, fewest: int, most: int) -> int | tuple[Label, ...]:
     """A count, or distinct labels in order. The labels 0, 1, 2... are the same as their count."""
+    if getattr(labels, "ndim", None) == 0:
+        labels = labels.item()
+    if isinstance(labels, Mapping):
+        raise InputError("labels is a mapping, which could mean its keys or its values. List them in column order")
     if isinstance(labels, numbers.Number):
         return whole(labels, "labels, as a count,", fewest, most)
     if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):

@@ -104,6 +104,8 @@ class Settings:
             stored["window"] = window_to_json(self.window)
         if self.zero_division is math.nan:
             stored["zero_division"] = "nan"
+        if self.threshold in (-math.inf, math.inf):  # only a result's can be
+            stored["threshold"] = str(self.threshold)
         return {name: list(value) if isinstance(value, tuple) else value for name, value in stored.items()}
 
 
@@ -114,6 +116,8 @@ def arguments_from_json(stored: dict[str, Any]) -> dict[str, Any]:
         arguments["window"] = window_from_json(stored["window"])
     if arguments.get("zero_division") == "nan":
         arguments["zero_division"] = math.nan
+    if arguments.get("threshold") in ("-inf", "inf"):
+        arguments["threshold"] = float(stored["threshold"])
     return arguments
 
 

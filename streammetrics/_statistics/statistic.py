@@ -90,8 +90,8 @@ class BaseStatistic(Statistic):
 
 
 def extended(array: np.ndarray, length: int) -> np.ndarray:
-    """A copy with zeros appended along the first axis."""
-    result = np.zeros((length, *array.shape[1:]), array.dtype)
+    """A copy with zeros appended along the first axis, to make it at least this long."""
+    result = np.zeros((max(length, len(array)), *array.shape[1:]), array.dtype)
     result[: len(array)] = array
     return result
 

@@ -47,11 +47,17 @@ def unpack(data: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             raise FormatError("the data is damaged: its arrays claim to be far larger than the file")
         if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
             raise FormatError("the data is damaged: it uses a compression that .npz files do not")
-        arrays = {}
-        for member in members:
+
+        def read(member: zipfile.ZipInfo) -> np.ndarray:
             with archive.open(member) as stream:
-                arrays[member.filename.removesuffix(".npy")] = _parse_array(stream.read(member.file_size + 1))
-        header = json.loads(arrays.pop("header").tobytes())
+                return _parse_array(stream.read(member.file_size + 1))
+
+        header = json.loads(read(archive.getinfo("header.npy")).tobytes())
+        _check_version(header)  # first, since a newer format's arrays may look like damage
+        return header, {m.filename.removesuffix(".npy"): read(m) for m in members if m.filename != "header.npy"}
+
+
+def _check_version(header: Any) -> None:
     if not isinstance(header, dict) or header.get("format") != _FORMAT:
         raise FormatError("this is not streammetrics data: its header names another format")
     version = header.get("version")
@@ -59,7 +65,6 @@ def unpack(data: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         raise FormatError("the data is damaged: it has no format version")
     if version > FORMAT_VERSION:
         raise FormatError(f"the data has format version {version}, which needs a newer streammetrics. Upgrade it")
-    return header, arrays
 
 
 def _parse_array(raw: bytes) -> np.ndarray:

@@ -96,7 +96,7 @@ class Accumulator(Intake):
         moment = None if now is None else _moment(now)
         with self._lock:
             state = self._settled()
-            result = self._result(state.pool("all", moment), 0, state.skipped, state.late)
+            result = self._result(state.pool("all", moment, reset), 0, state.skipped, state.late)
             if reset:
                 self._install(self._new_state())
         return result

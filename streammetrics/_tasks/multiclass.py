@@ -10,7 +10,7 @@ import numpy as np
 
 from streammetrics._errors import InputError
 from streammetrics._inputs import wide_rows
-from streammetrics._inputs.arrays import Column
+from streammetrics._inputs.arrays import Column, widened_if_missing
 from streammetrics._inputs.batch import Pair, pair_up, same_rows, shape_error
 from streammetrics._inputs.keys import Label
 from streammetrics._inputs.labels import FixedLabels, example_labels, learn_labels
@@ -70,6 +70,8 @@ class _MulticlassReader(Reader):
         if truth.size == prediction.size == 0:
             return pair_up(truth, prediction)
         axis, rank = self.settings.class_axis, prediction.ndim
+        if truth.shape == prediction.shape and (wide := widened_if_missing(prediction, self._classes)).ndim > rank:
+            return Pair(Column(truth, rank), Column(wide, rank), truth.shape)
         if rank == 1:  # one row has only the one axis
             axis = -1
         if -rank <= axis < rank and prediction.shape[axis] == self._classes:

@@ -66,6 +66,8 @@ class Summary(Accumulator):
         max_groups: int = 10_000,
         max_bins: int = 8192,
     ) -> None:
+        if getattr(quantiles, "dtype", None) == np.float32:  # 0.9 must not become 0.899999976
+            quantiles = np.asarray(quantiles).astype(str).astype(float)
         shares = {real(share, "a quantile, as a fraction,", 0, 1) for share in several(quantiles)}
         settings = Settings(
             "summary", quantiles=tuple(sorted(shares)),

@@ -132,10 +132,10 @@ class PaneTable(Table):
             newest = np.maximum(newest, self.timeline.pane(self._latest))
         return int(np.count_nonzero(panes <= newest - self.timeline.panes))
 
-    def _visible(self, now: float | None) -> Cells:
+    def _visible(self, now: float | None, final: bool) -> Cells:
         line = self.timeline
         if line.by_rows and now is not None:
-            return super()._visible(now)
+            return super()._visible(now, final)
         present = time.time() if line.wall else self._latest
         if now is not None and present is not None:
             # The caller may have read the clock a moment before this did.
@@ -147,7 +147,7 @@ class PaneTable(Table):
             return self._held()
         if line.half_life is None:
             cells = self._cells(line.oldest(now))
-            return cells.take(cells.panes <= line.pane(now))
+            return cells if final else cells.take(cells.panes <= line.pane(now))
         now = max(now, self._latest)  # so that a row from a fast clock weighs no more than 1
         cells = self._cells(line.oldest(now))
         return cells._replace(factors=line.decay(now - line.edge(cells.panes + 1)))

@@ -75,7 +75,7 @@ class RowBuffer(State):
         self.skipped += other.skipped
         return 0
 
-    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None) -> Pooled:
+    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None, final: bool = False) -> Pooled:
         table = Table(self.settings, self.bundle)
         table.groups, table.learned = self.groups, self.learned
         if self._seen:

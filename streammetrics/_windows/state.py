@@ -78,7 +78,8 @@ class State(ABC):
         """
 
     @abstractmethod
-    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None) -> Pooled: ...
+    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None, final: bool = False) -> Pooled:
+        """`final` says that a reset follows, so rows from a fast clock cannot wait for their pane."""
 
     @abstractmethod
     def _dump(self) -> tuple[np.ndarray, dict[str, Any], dict[str, np.ndarray]]:

@@ -34,7 +34,7 @@ class Table(State):
         slots = np.flatnonzero(self.bundle.base.row_counts())
         return Cells(slots, slots, np.zeros_like(slots))
 
-    def _visible(self, now: float | None) -> Cells:
+    def _visible(self, now: float | None, final: bool) -> Cells:
         """The cells that a read at this moment sees."""
         if now is not None:
             raise InputError("now= needs a TimeWindow, or a Decay with a duration")
@@ -52,9 +52,14 @@ class Table(State):
         """Free what is no longer in use."""
 
     def add(self, chunk: Chunk) -> None:
+        known = len(self.groups)
         self._admit(chunk, lambda: self._held().codes)
-        self._fit_classes()
-        self.bundle.reserve(len(self.groups))
+        try:
+            self._fit_classes()
+            self.bundle.reserve(len(self.groups))
+        except MemoryError:  # or every later batch would ask for the same room
+            self.groups.truncate(known)
+            raise
         codes = chunk.groups.codes
         self.bundle.add(chunk.rows, int(codes[0]) if len(codes) == 1 else codes)
 
@@ -95,10 +100,10 @@ class Table(State):
         self._tidy(crowded)
         return len(left_out)
 
-    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None) -> Pooled:
+    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None, final: bool = False) -> Pooled:
         if by == "all" and self.bundle.slots == 1 and self.settings.window is None and now is None:
             return self._in_label_order([None], self.bundle.copy())
-        cells = self._visible(now)
+        cells = self._visible(now, final)
         keys: list[Any]
         if by == "group":
             keys, targets = self._sorted_groups(cells.codes)

@@ -314,3 +314,61 @@ def test_learned_labels_have_a_limit_and_outgrow_the_matrix():
         m.update([0, -1], [0, 0])
     r = m.compute()
     assert (len(r.labels), r.count, r.tp[5], r.fp[5], r.fn[3]) == (100_000, 100_002, 2, 1, 1)
+
+
+@pytest.mark.parametrize("values", [["a", None, "b", "a"], [5, None, 7, 5]])
+@pytest.mark.parametrize("wrap", [lambda column: column, lambda column: pa.chunked_array([column[:1], column[1:]])])
+def test_a_null_in_an_arrow_dictionary_is_missing(values, wrap):
+    column = wrap(pa.array(values).dictionary_encode())
+    r = sm.Multiclass(nan_policy="omit").evaluate(column, column)
+    assert (r.count, r.skipped, r.tp.tolist()) == (3, 1, [2, 1])
+    m = sm.Summary()
+    m.update([1, 2, 3, 4], group=column)
+    assert m.compute_groups()[None]["sum"] == 2
+
+
+@pytest.mark.parametrize("container", [list, tuple, pd.Categorical, pd.Series, pl.Series, pa.array])
+def test_large_labels_beside_a_null_stay_apart(container):
+    values = [2**60 + 1, np.nan if container in (list, tuple) else None, 2**60]
+    column = pd.Series(values, dtype="Int64") if container is pd.Series else container(values)
+    assert sm.Multiclass(nan_policy="omit").evaluate(column, column).labels == (2**60, 2**60 + 1)
+
+
+@pytest.mark.parametrize("missing", [None, np.nan])
+@pytest.mark.parametrize(
+    ("task", "settings", "truth"),
+    [
+        (sm.Multiclass, {"labels": 3, "input": "probabilities"}, 1),
+        (sm.Multilabel, {"labels": 3, "input": "probabilities"}, [0, 1, 0]),
+        (sm.Regression, {"n_outputs": 3}, [0, 1, 0]),
+    ],
+)
+def test_a_missing_wide_row_is_omitted_or_named(task, settings, truth, missing):
+    row, m = [0.2, 0.7, 0.1], task(nan_policy="omit", **settings)
+    m.update([truth] * 3, [missing, row, missing])
+    m.update([truth] * 3, [missing] * 3)
+    m.update([missing] * 2, [missing] * 2)
+    m.update_one(truth, missing)
+    assert (m.compute(), m.compute().skipped) == (m.evaluate([truth], [row]), 8)
+    with pytest.raises(sm.InputError, match=r"at row 1: .*missing"):
+        task(**settings).update([truth] * 2, [row, missing])
+
+
+def test_settings_in_arrays_mean_the_same_and_a_mapping_is_refused():
+    assert repr(sm.Multiclass(np.array(3))) == repr(sm.Multiclass(torch.tensor(3))) == "Multiclass(labels=3)"
+    assert "p90" in sm.Summary(quantiles=np.float32([0.9])).compute()
+    with pytest.raises(sm.InputError, match="keys or its values"):
+        sm.Multiclass({"dog": 1, "cat": 0})
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "advice"),
+    [
+        (sm.Multiclass, "sensitivity_macro", "'recall_macro'"),
+        (lambda **settings: sm.Binary("scores", **settings), "AUROC", "'roc_auc'"),
+        (sm.Summary, "median", "quantiles="),
+    ],
+)
+def test_another_librarys_metric_name_gets_ours(task, name, advice):
+    with pytest.raises(sm.InputError, match=advice):
+        task(metrics=name)

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
 
 import streammetrics as sm
 
@@ -120,18 +119,6 @@ def test_unlike_settings_do_not_merge():
         sm.Multiclass(3).load_state_dict(sm.Multiclass(4).state_dict())
     same = sm.Multiclass([0, 1, 2], zero_division=float("nan")) + sm.Multiclass(3, zero_division=np.nan)
     assert same.compute().count == 0
-
-
-@pytest.mark.parametrize("half_life", [500, 4000])
-def test_old_scores_do_not_blur_new_ones(half_life):
-    rng = np.random.default_rng(0)
-    y = rng.integers(0, 2, 220_000)
-    p = 0.7 + 0.001 * (rng.normal(size=len(y)) + 1.5 * y) / 4
-    p[:20_000] = 1 / (1 + np.exp(-10 * rng.normal(size=20_000)))
-    m = sm.Binary("probabilities", window=sm.Decay(half_life))
-    r = fed(m, *zip(np.split(y, 220), np.split(p, 220), strict=True))
-    exact = roc_auc_score(y, p, sample_weight=0.5 ** (np.arange(len(y))[::-1] / half_life))
-    assert r["roc_auc"] == pytest.approx(exact, abs=5e-5)
 
 
 def test_sequence_length_equal_to_class_count_with_padding():

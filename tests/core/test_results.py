@@ -1,5 +1,6 @@
 """What a result offers besides its values: mappings, tables, records and plots."""
 
+import copy
 import json
 import pickle
 
@@ -135,3 +136,18 @@ def test_labels_and_keys_stay_text():
         assert "<b>" not in shown._repr_html_()
     for ax in (r.plot("confusion_matrix"), groups.plot("f1")):
         ax.figure.canvas.draw()  # read as mathematics, the label would raise
+
+
+def test_results_can_be_inspected_and_copied():
+    m = sm.Regression()
+    m.update([1, 2], [1, 3], group="eu")
+    assert not hasattr(m.compute(), "tp")
+    assert copy.deepcopy(m.compute_groups()).to_records() == m.compute_groups().to_records()
+
+
+@pytest.mark.parametrize(("kind", "lowest"), [("probabilities", 0), ("logits", -np.inf)])
+def test_every_threshold_of_a_roc_curve_gives_its_point(kind, lowest):
+    r = sm.Binary(kind).evaluate([0, 1, 0, 1], [lowest, 0.4, 0.6, 1])
+    for fpr, tpr, threshold in zip(*r.roc_curve(), strict=True):
+        there = pickle.loads(pickle.dumps(r.at_threshold(threshold)))
+        assert (there["fpr"], there["recall"], there.threshold) == (fpr, tpr, threshold)

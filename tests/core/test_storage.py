@@ -128,3 +128,10 @@ def test_mutated_files_load_or_are_refused():
     run = subprocess.run(command, cwd=FOLDER.parents[2], capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
     assert min(json.loads(run.stdout).values()) > 100
+
+
+def test_a_newer_file_says_so_whatever_its_arrays_hold():
+    header, buffer = json.dumps({"format": "streammetrics", "version": 2}).encode(), io.BytesIO()
+    np.savez(buffer, header=np.frombuffer(header, np.uint8), names=np.array(["text"]))
+    with pytest.raises(sm.FormatError, match="needs a newer"):
+        sm.from_bytes(buffer.getvalue())

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streammetrics as sm
+from streammetrics._statistics import sketch, statistic
 from tests.scenarios import assert_same, each_scenario, stream, take, uneven, weights_for
 
 N = 600
@@ -297,7 +298,7 @@ def test_memory_is_flat_over_a_month_of_changing_groups():
     [
         (sm.Binary, 3, 16 + 32, 0),
         (sm.Regression, 3, 16 + 248, 0),
-        *((functools.partial(sm.Binary, "probabilities"), n, 16 + 32 + 64 + 720, 32 + 40 * n) for n in (3, 33, 129)),
+        *((functools.partial(sm.Binary, "probabilities"), n, 16 + 32 + 64 + 720, 48 + 40 * n) for n in (3, 33, 129)),
     ],
 )
 def test_memory_is_what_the_manual_says(make, rows_per_cell, fixed, sketch):
@@ -312,3 +313,24 @@ def test_memory_is_what_the_manual_says(make, rows_per_cell, fixed, sketch):
         most = max(most, tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert fixed + sketch <= most / (groups * panes) <= 2.5 * fixed + 8 * sketch, most / (groups * panes)
+
+
+def test_reading_with_a_reset_loses_no_row_from_a_fast_clock():
+    m = sm.Binary(window=sm.TimeWindow("1m"))
+    m.update([1, 1], [1, 0], time=[time.time(), time.time() + 30])
+    assert [m.compute().count, m.compute(reset=True).count, m.compute(now=time.time() + 30).count] == [1, 2, 0]
+
+
+def test_a_batch_that_finds_no_memory_does_not_jam_later_ones(monkeypatch):
+    def small_only(array, length):
+        if length > 40:
+            raise MemoryError
+        return statistic.extended(array, length)
+
+    m = sm.Binary("probabilities")
+    m.update([1], [0.9], group=0)
+    monkeypatch.setattr(sketch, "extended", small_only)
+    with pytest.raises(MemoryError):
+        m.update([1] * 50, [0.9] * 50, group=np.arange(50))
+    m.update([1], [0.9], group=1)
+    assert {key: r.count for key, r in m.compute_groups().items()} == {0: 1, 1: 1}
