@@ -41,7 +41,9 @@ def as_array(value: Any, name: str) -> np.ndarray:
         if hasattr(getattr(value, "type", None), "index_type") and value.null_count:
             value = value.cast(value.type.value_type)  # Arrow gives numpy a dictionary's nulls as one of its values
         array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # each container has exceptions of its own
         raise InputError(f"{name} cannot be read as a rectangular array: {error}") from error
     if array.ndim == 0 and array.dtype.kind == "O" and hasattr(value, "__iter__"):
         raise InputError(f"{name} is a {type(value).__name__}: pass a list, an array, a column or a tensor")

@@ -1,4 +1,4 @@
-"""The manual's examples, run in order, and its account of the flags."""
+"""The examples of the README and the manual, run in order, and the manual's account of the flags."""
 
 import doctest
 import re
@@ -14,7 +14,7 @@ MANUAL = (ROOT / "docs" / "command-line.md").read_text("utf-8")
 
 
 def examples():
-    for block in re.findall(r"```console\n(.*?)```", MANUAL, re.DOTALL):
+    for block in re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text("utf-8") + MANUAL, re.DOTALL):
         for example in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
             yield example.split("\n", 1)
 
