@@ -27,7 +27,7 @@ def _parsed(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Param
     def callback(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
         try:
             return None if value is None else parse(value)
-        except (ValueError, LookupError, csv.Error) as error:
+        except (ValueError, LookupError) as error:
             raise click.BadParameter(str(error)) from None
 
     return callback
@@ -35,7 +35,11 @@ def _parsed(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Param
 
 def _items(values: Sequence[str]) -> tuple[str, ...]:
     """The items of a flag that may be repeated, and may list several with commas, quoted as in CSV."""
-    items = tuple(_text(item) for row in csv.reader(values, skipinitialspace=True) for item in row or [""])
+    try:
+        rows = list(csv.reader(values, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise ValueError('an item that starts with " must end with one, with any " inside it doubled') from None
+    items = tuple(_text(item) for row in rows for item in row or [""])
     if len(set(items)) < len(items):
         raise ValueError("an item is listed twice")
     return items

@@ -84,7 +84,9 @@ def test_text_from_the_log_stays_text(cli):
         rows = [[name, name, [float(name == other) for other in HOSTILE]] for name in HOSTILE]
         csv.writer(file).writerows([["y", "g", "p"], *rows * 3, ["\x1b[31m", "", ""]])
     flags = "--task multiclass --true y --pred p --input probabilities --group g --skip-bad --alert 'accuracy>0.1'"
-    outcome = cli("eval log", flags, "--report page.html --labels", shlex.quote(",".join(HOSTILE)))
+    assert "must end with one" in cli("eval log", flags, "--labels", shlex.quote(",".join(HOSTILE))).err
+    labels = ",".join('"{}"'.format(name.replace('"', '""')) for name in HOSTILE)
+    outcome = cli("eval log", flags, "--report page.html --labels", shlex.quote(labels))
     page = Page("page.html")
     assert "18 rows, 1 skipped" in outcome.out
     assert not re.search("[\x1b\x07\x9b]", outcome.out + outcome.err + "".join(page.text))
