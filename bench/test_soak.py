@@ -1,5 +1,6 @@
 """Very long streams: exact counts, sums against exact arithmetic, and flat memory."""
 
+import gc
 import tracemalloc
 from fractions import Fraction
 
@@ -70,6 +71,7 @@ def test_memory_after_a_billion_rows(record):
     for rows in (10**7, 10**9 - 10**7):
         for _ in range(rows // BATCH):
             m.update(y, rng.random(BATCH))
+        gc.collect()  # which also empties Python's free lists
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     figure = " and ".join(f"{size / 1000:.0f} kB" for size in held)

@@ -27,6 +27,12 @@ LARGEST_MATRIX = 1024
 _BLOCK = 256
 
 
+@helper
+def _times(a: int, b: int) -> np.uint64:
+    """The product of two numbers that fit 32 bits, which AVX2 multiplies in one instruction."""
+    return np.uint64(np.uint32(a)) * np.uint64(np.uint32(b))
+
+
 @kernel
 def _tally(major: In, stride: int, minor: In | None, slots: In | None, amounts: In | None, table: Out) -> None:
     # Working out a block's cells apart vectorises that half. Unsigned indices spare numba its test for negative ones.
@@ -34,8 +40,8 @@ def _tally(major: In, stride: int, minor: In | None, slots: In | None, amounts: 
     for start in range(0, major.size, _BLOCK):
         first, count = np.uint64(start), np.uint64(min(_BLOCK, major.size - start))
         for j in range(count):
-            cell = major[first + j] * stride + (0 if minor is None else minor[first + j])
-            cells[j] = cell if slots is None else cell + slots[first + j] * table.shape[1]
+            cell = _times(major[first + j], stride) + np.uint64(0 if minor is None else minor[first + j])
+            cells[j] = cell if slots is None else cell + _times(slots[first + j], table.shape[1])
         for j in range(count):
             flat[cells[j]] += 1 if amounts is None else amounts[first + j]
 

@@ -40,12 +40,14 @@ def _add_known(
     shift: np.uint64, keys: Out, weights: Out, index: Out,
 ) -> Any:  # fmt: skip
     """Add rows until one is not found at its first probe, and return that. This is the hot loop."""
-    mask, one = ~np.uint64(0) << shift, np.uint64(1)
+    mask, one, flat = ~np.uint64(0) << shift, np.uint64(1), weights.reshape(weights.size)
     for i in range(start, stop):
         entry = index[_home(new_keys[i], shift, index)]
         if entry == 0 or keys[entry - one] != new_keys[i] & mask:
             return i
-        weights[entry - one, np.uint64(classes[i])] += 1.0 if amounts is None else amounts[i]
+        # Spelling out the two widths keeps a multiplication out of the loop.
+        cell = entry - one if weights.shape[1] == 1 else np.uint64(2) * (entry - one) + np.uint64(classes[i])
+        flat[cell] += 1.0 if amounts is None else amounts[i]
     return stop
 
 

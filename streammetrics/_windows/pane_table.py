@@ -82,6 +82,14 @@ class PaneTable(Table):
             places = np.searchsorted(self._keys, keys)
         return self._key_slots[places][positions]
 
+    def _slot(self, code: int, pane: int) -> int:
+        """`_slots` for one cell. Most batches have only one, which is seldom new."""
+        key = (pane - self._oldest) << _CODE_BITS | code
+        place = self._keys.searchsorted(key)
+        if place < len(self._keys) and self._keys[place] == key:
+            return int(self._key_slots[place])
+        return int(self._slots(np.array([code]), np.array([pane]))[0])
+
     def _tidy(self, crowded: bool) -> None:
         live = len(self._keys)
         # Waiting until a third of the slots are dead makes the copying cost a constant for each slot.
@@ -103,9 +111,10 @@ class PaneTable(Table):
         first, last = float(times.min()), float(times.max())
         latest = last if self._latest is None else max(last, self._latest)
         oldest = line.oldest(chunk.clock if line.wall else latest)
-        panes = np.array([line.pane(first)]) if line.pane(first) == line.pane(last) else line.pane_of_each(times)
+        earliest = line.pane(first)
+        panes = np.array([earliest]) if last < line.edge(earliest + 1) else line.pane_of_each(times)
         late = 0
-        if line.pane(first) < oldest:
+        if earliest < oldest:
             panes = np.broadcast_to(panes, count)
             live = panes >= oldest
             late = self._count_late(chunk, panes, live)
@@ -119,8 +128,10 @@ class PaneTable(Table):
             if line.half_life is not None:
                 decayed = np.broadcast_to(line.decay(line.edge(panes + 1) - times), rows.size)
                 rows = rows._replace(weight=decayed * (1.0 if rows.weight is None else rows.weight))
-            slots = self._slots(chunk.groups.codes, panes)
-            self.bundle.add(rows, int(slots[0]) if len(slots) == 1 else slots.astype(np.int32))
+            codes = chunk.groups.codes
+            one_cell = len(codes) == len(panes) == 1
+            slots = self._slot(int(codes[0]), int(panes[0])) if one_cell else self._slots(codes, panes).astype(np.int32)
+            self.bundle.add(rows, slots)
         self._tidy(crowded)
 
     def _count_late(self, chunk: Chunk, panes: np.ndarray, live: np.ndarray) -> int:
