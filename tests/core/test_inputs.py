@@ -1,7 +1,6 @@
 """Containers, dtypes and shapes that must all mean the same, and bad input that must say what to change."""
 
 import decimal
-import tracemalloc
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics._inputs import vocabulary
+from tests.memory import peak_bytes
 from tests.scenarios import SCENARIOS, assert_same, each_scenario
 
 
@@ -91,12 +91,8 @@ def test_contiguous_input_is_not_copied():
     y, p = np.zeros(10**6), np.ones(10**6)
     for m in (sm.Binary(), sm.Regression()):
         m.update(y, p)
-        tracemalloc.start()
-        m.update(y, p)
-        m.update(torch.from_numpy(y), torch.from_numpy(p))
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < 20_000
+        assert peak_bytes(m.update, y, p) < 20_000
+        assert peak_bytes(m.update, torch.from_numpy(y), torch.from_numpy(p)) < 20_000
 
 
 STRING_COLUMNS = [

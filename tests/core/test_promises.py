@@ -1,16 +1,15 @@
 """The laws that every accumulator obeys: batching is invisible, memory is bounded, all or nothing, safe to share."""
 
 import copy
-import gc
 import pickle
 import threading
-import tracemalloc
 import weakref
 
 import numpy as np
 import pytest
 
 import streammetrics as sm
+from tests.memory import kept_bytes, peak_bytes
 from tests.scenarios import assert_same, each_scenario, stream, take, uneven, weights_for
 
 N = 400
@@ -123,16 +122,15 @@ def test_callers_arrays_are_neither_kept_nor_changed(scenario, window):
 @each_scenario
 def test_state_stops_growing(scenario):
     m = scenario.make(max_bins=16)
-    batches = [scenario.data(200, seed) for seed in range(30)]
-    for data in batches[:10]:
-        m.update(*data)
-    tracemalloc.start()
-    for data in batches[10:]:
-        m.update(*data)
-    gc.collect()
-    kept = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert kept < 20_000
+    batches = [scenario.data(200, seed) for seed in range(60)]
+    unused = iter(batches)
+
+    def add_twenty():
+        for _ in range(20):
+            m.update(*next(unused))
+
+    add_twenty()
+    assert kept_bytes(add_twenty) < 20_000
     assert len(m.to_bytes()) < 40_000
 
 
@@ -148,13 +146,10 @@ def test_state_stops_growing(scenario):
 def test_scratch_memory_does_not_grow_with_the_batch(make, dtype, shape):
     sm.set_num_threads(1)
     peaks = []
-    for rows in (1000, 2000, 8000):
+    for rows in (2000, 8000):
         y, p, m = np.ones((rows, 1000), np.int8), np.ones((rows, *shape, 1000), dtype), make()
-        tracemalloc.start()
-        m.update(y, p, sample_weight=2.0)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[2] < 1.3 * peaks[1] + 100_000
+        peaks.append(peak_bytes(m.update, y, p, sample_weight=2.0))
+    assert peaks[1] < 1.3 * peaks[0] + 100_000
 
 
 @each_scenario

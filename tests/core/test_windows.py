@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import streammetrics as sm
 from streammetrics._statistics import sketch, statistic
+from tests.memory import peak_bytes, traced
 from tests.scenarios import assert_same, each_scenario, stream, take, uneven, weights_for
 
 N = 600
@@ -281,15 +282,15 @@ def test_a_tuple_is_one_key():
 
 def test_memory_is_flat_over_a_month_of_changing_groups():
     m = sm.Binary("probabilities", window=sm.TimeWindow("6h", step="1h", clock="event"), max_groups=100, max_bins=16)
-    rng, peaks = np.random.default_rng(0), []
-    tracemalloc.start()
-    for hour in range(31 * 24):
-        m.update(rng.integers(0, 2, 100), rng.random(100), group=hour + rng.integers(0, 5, 100), time=hour * 3600)
-        if hour % (7 * 24) == 48:
-            peaks.append(tracemalloc.get_traced_memory()[1])
-            tracemalloc.reset_peak()
-    tracemalloc.stop()
-    assert peaks[-1] < 1.1 * peaks[1]
+    rng = np.random.default_rng(0)
+
+    def run(days):
+        m.reset()
+        for hour in range(days * 24):
+            m.update(rng.integers(0, 2, 100), rng.random(100), group=hour + rng.integers(0, 5, 100), time=hour * 3600)
+
+    week = peak_bytes(run, 9)
+    assert peak_bytes(run, 31) < 1.1 * week
     assert m.compute().count == 600
 
 
@@ -305,14 +306,16 @@ def test_memory_is_what_the_manual_says(make, rows_per_cell, fixed, sketch):
     groups, panes, rng = 100, 20, np.random.default_rng(0)
     m = make(window=sm.TimeWindow("20s", step="1s", clock="event"))
     m.warm_up()
-    keys, most = np.arange(groups).repeat(rows_per_cell), 0
+    keys = np.arange(groups).repeat(rows_per_cell)
     y = rng.integers(0, 2, len(keys))
-    tracemalloc.start()
-    for second in range(4 * panes):
-        m.update(y, rng.random(len(y)) if sketch else y, group=keys, time=second)
-        most = max(most, tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
-    assert fixed + sketch <= most / (groups * panes) <= 2.5 * fixed + 8 * sketch, most / (groups * panes)
+
+    def sizes():
+        m.reset()
+        for second in range(4 * panes):
+            m.update(y, rng.random(len(y)) if sketch else y, group=keys, time=second)
+            yield tracemalloc.get_traced_memory()[0]
+
+    assert fixed + sketch <= traced(lambda: max(sizes())) / (groups * panes) <= 2.5 * fixed + 8 * sketch
 
 
 def test_reading_with_a_reset_loses_no_row_from_a_fast_clock():
