@@ -124,8 +124,15 @@ def all_classes(s):
     return np.arange(s.p.shape[1])
 
 
+def weighted_quantile(values, share, weights):
+    if weights is not None and np.__version__.startswith("1."):  # which takes no weights
+        order = np.argsort(values)
+        return values[order][np.argmax(weights[order].cumsum() >= share * weights.sum())]
+    return np.quantile(values, share, method="inverted_cdf", **({} if weights is None else {"weights": weights}))
+
+
 def quantile(share):
-    return lambda s: np.quantile(s.y, share, method="inverted_cdf", **({} if s.w is None else {"weights": s.w}))
+    return lambda s: weighted_quantile(s.y, share, s.w)
 
 
 def counted(s, values):

@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn import metrics as sk
 
 import streammetrics as sm
+from tests.reference import weighted_quantile
 
 
 def decayed(rows, half_life):
@@ -61,7 +62,7 @@ def test_bounds_cover_the_weight_that_is_left_out(seed):
             assert r.bounds(name)[0] - 1e-12 <= value <= r.bounds(name)[1] + 1e-12
     for name, share in {"p0.01": 0.0001, "p50": 0.5, "p99.99": 0.9999}.items():
         low, high = summary.compute().bounds(name)
-        assert low <= np.quantile(p, share, weights=weights, method="inverted_cdf") <= high
+        assert low <= weighted_quantile(p, share, weights) <= high
 
 
 def test_faded_negatives_still_count_against_fainter_positives():
