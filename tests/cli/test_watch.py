@@ -157,8 +157,11 @@ def test_a_column_that_has_yet_to_appear_is_named(watch):
     assert watch(script(), "log", LABELS).err.count("log: waiting for a line that holds label, guess") == 1
 
 
-def test_the_first_format_of_the_state_still_opens(watch):
+@pytest.mark.parametrize("slow_start", [False, True])
+def test_the_first_format_of_the_state_still_opens(watch, slow_start, monkeypatch):
     """The fixture was saved at the end of these logs, with ids 3 and 4 unmatched and a line half written."""
+    if slow_start:  # which must not close a period before both logs have been read
+        monkeypatch.setattr("streammetrics._cli.commands.watch._BACKLOG_SECONDS", 0)
     write("log", "id,t,g,score\n1,2024-01-01,a,0.9\n2,2024-01-02,b,0.2\n3,2024-01-02,a,0.7\nbad\n4,2024-01-0")
     write("labels", '{"id": 1, "label": 1}\n{"id": 2, "label": 0}\n{"id": 4, "label": 1}\n')
     shutil.copy(FIXTURES / "watch-1.state", "state")

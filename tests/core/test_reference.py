@@ -156,7 +156,7 @@ def test_probabilities_on_calibration_edges_fall_as_in_scikit_learn():
     p = np.clip(np.concatenate([edges, np.nextafter(edges, 2), np.nextafter(edges, -1), np.arange(16) / 15]), 0, 1)
     y = np.random.default_rng(0).integers(0, 2, len(p))
     ours = sm.Binary("probabilities").evaluate(y, p).calibration_curve()
-    np.testing.assert_allclose(ours, calibration_curve(y, p, n_bins=15), rtol=1e-12)
+    np.testing.assert_allclose(ours, calibration_curve(y, p, n_bins=15, strategy="uniform"), rtol=1e-12)
 
 
 def test_two_class_brier_is_the_binary_score():

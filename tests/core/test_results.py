@@ -59,7 +59,7 @@ def test_per_class_and_fbeta(name):
     y, p = SCENARIOS[name].data(200)
     r = SCENARIOS[name].make().evaluate(y, p)
     table = [[row[key] for row in r.per_class().values()] for key in ("precision", "recall", "f1", "support")]
-    np.testing.assert_allclose(table, sk.precision_recall_fscore_support(y, p))
+    np.testing.assert_allclose(table, sk.precision_recall_fscore_support(y, p, average=None))
     binary = name.startswith("binary")
     assert r.fbeta(2) == pytest.approx(sk.fbeta_score(y, p, beta=2, average="binary" if binary else "macro"))
     cells = sk.multilabel_confusion_matrix(y, p).reshape(-1, 4).T

@@ -22,6 +22,9 @@ from streammetrics._cli.output.as_json import to_line
 from streammetrics._cli.report import Report
 from streammetrics._cli.state import Watched
 
+# A backlog is read before the first report, which would otherwise judge rows long past, for this long and this
+# many blocks. Time alone would not do, since compiling kernels can use it all.
+_BACKLOG_SECONDS, _BACKLOG_TURNS = 1, 16
 _POLL_SECONDS = 0.05
 _PERIODS_KEPT = 200
 
@@ -77,13 +80,13 @@ class _Watch:
             host, port = self._options["prometheus"]
             self._stack.enter_context(serve(host, port, self._monitor))
         showing, saving, writing = _Pace(0.2), _Pace(0.2), _Pace(10)
-        # A backlog is read before the first report, which would otherwise judge rows long past.
-        caught_up, patience = False, time.monotonic() + 1
+        caught_up, turns, patience = False, 0, time.monotonic() + _BACKLOG_SECONDS
         with self._live or contextlib.nullcontext():
             while not stopped() and not all(follower.ended for follower in followers.values()):
                 busy = self._read()
-                caught_up |= not busy
-                if caught_up or time.monotonic() > patience:
+                turns += 1
+                caught_up |= not busy or (turns > _BACKLOG_TURNS and time.monotonic() > patience)
+                if caught_up:
                     showing.attempt(self._show)
                     saving.attempt(self._save)
                     writing.attempt(self._write_files)
