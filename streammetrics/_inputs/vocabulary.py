@@ -18,7 +18,7 @@ _WIDEST_TABLE = 1 << 20
 def _own_codes(values: In, count: int, codes: Out) -> bool:
     """For the keys 0 to count - 1, where a value is its own code."""
     if not isinstance(values.dtype.type(0), (np.float32, np.float64)):
-        signs = 0
+        signs = np.int64(0)
         for i in range(values.size):
             codes[i] = values[i]
             signs |= np.int64(values[i]) | (count - 1 - np.int64(values[i]))
