@@ -30,7 +30,7 @@ def test_groups(compare):
 def test_time_window(compare):
     y, p = binary_labels(4096)
     m = sm.Binary(window=sm.TimeWindow("15m", clock="event"))
-    rolling = river.utils.TimeRolling(river.metrics.F1(), period=timedelta(minutes=15))
+    rolling = river.utils.TimeRolling(river.metrics.F1, period=timedelta(minutes=15))
     offsets, rows = np.linspace(0, 4, len(y), endpoint=False), list(zip(y.tolist(), p.tolist(), strict=True))
     our_starts, their_starts = itertools.count(0, 4), itertools.count(0, 4)
 
