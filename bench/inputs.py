@@ -36,3 +36,13 @@ def on_each_thread_count(function):
         variant.prepare = functools.partial(torch.set_num_threads, count)
         variants.append(variant)
     return variants
+
+
+def one_read(a, b):
+    """The fastest single-threaded ways that numpy has to read both arrays once."""
+    wide_a, wide_b = a.view(np.int64), b.view(np.int64)
+    return [
+        lambda: (np.bitwise_or.reduce(wide_a), np.bitwise_or.reduce(wide_b)),
+        lambda: (wide_a.max(), wide_b.max()),
+        lambda: np.einsum("i,i", a, b),
+    ]

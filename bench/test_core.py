@@ -11,7 +11,7 @@ import torchmetrics.classification as classification
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from bench.inputs import binary_labels, binary_scores, on_each_thread_count, regression_values, tensors
+from bench.inputs import binary_labels, binary_scores, on_each_thread_count, one_read, regression_values, tensors
 
 
 def test_binary_small(compare):
@@ -37,16 +37,6 @@ def test_regression_small(compare):
         "torchmetrics": on_each_thread_count(lambda: other.update(tp, ty)),
     }
     compare("`Regression()`, 256 rows", lambda: m.update(y, p), peers, {"torcheval": 20})
-
-
-def one_read(a, b):
-    """The fastest single-threaded ways that numpy has to read both arrays once."""
-    wide_a, wide_b = a.view(np.int64), b.view(np.int64)
-    return [
-        lambda: (np.bitwise_or.reduce(wide_a), np.bitwise_or.reduce(wide_b)),
-        lambda: (wide_a.max(), wide_b.max()),
-        lambda: np.einsum("i,i", a, b),
-    ]
 
 
 def test_binary_large(compare):

@@ -1,30 +1,15 @@
-"""Groups and windows."""
+"""Windows."""
 
 import itertools
 import time
 from datetime import datetime, timedelta
 
 import numpy as np
-import polars as pl
 import river.metrics
 import river.utils
 
 import streammetrics as sm
 from bench.inputs import binary_labels
-
-
-def test_groups(compare):
-    y, p = binary_labels(10**6)
-    groups = np.random.default_rng(1).integers(0, 1000, len(y))
-    frame, m = pl.DataFrame({"y": y, "p": p, "g": groups}), sm.Binary()
-    sums = [pl.len(), pl.col("y").sum(), pl.col("p").sum(), (pl.col("y") * pl.col("p")).sum().alias("tp")]
-    queries = [
-        frame.lazy().group_by("g").agg(sums),
-        frame.lazy().group_by(4 * pl.col("g") + 2 * pl.col("y") + pl.col("p")).len(),
-    ]
-    settings = [lambda q=q, e=e: q.collect(engine=e) for q in queries for e in ("in-memory", "streaming")]
-    peers = {"polars": settings, "np.bincount": lambda: np.bincount(4 * groups + 2 * y + p)}
-    compare("1 million rows in 1,000 groups", lambda: m.update(y, p, group=groups), peers, {"polars": 4}, rounds=9)
 
 
 def test_time_window(compare):

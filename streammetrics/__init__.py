@@ -3,20 +3,25 @@
 import importlib as _importlib
 import typing as _typing
 
-from streammetrics._errors import FormatError, InputError, MergeError, StreamMetricsError
+from streammetrics._errors import FormatError, InputError, MergeError, StreamMetricsError, StreamMetricsWarning
 
 if _typing.TYPE_CHECKING:
     from streammetrics._jit.threads import set_num_threads
-    from streammetrics._results.result import Result
     from streammetrics._serving.shared import Shared
     from streammetrics._settings.windows import Decay, RowWindow, TimeWindow
-    from streammetrics._tasks.accumulator import Accumulator
-    from streammetrics._tasks.binary import Binary
-    from streammetrics._tasks.loading import from_bytes, load
-    from streammetrics._tasks.multiclass import Multiclass
-    from streammetrics._tasks.multilabel import Multilabel
-    from streammetrics._tasks.regression import Regression
-    from streammetrics._tasks.summary import Summary
+    from streammetrics._tasks import (
+        Accumulator,
+        Binary,
+        Derived,
+        Multiclass,
+        Multilabel,
+        Regression,
+        Result,
+        RowMean,
+        Summary,
+        from_bytes,
+        load,
+    )
 
 __version__ = "1.0.0"
 
@@ -24,6 +29,7 @@ __all__ = [
     "Accumulator",
     "Binary",
     "Decay",
+    "Derived",
     "FormatError",
     "InputError",
     "MergeError",
@@ -31,9 +37,11 @@ __all__ = [
     "Multilabel",
     "Regression",
     "Result",
+    "RowMean",
     "RowWindow",
     "Shared",
     "StreamMetricsError",
+    "StreamMetricsWarning",
     "Summary",
     "TimeWindow",
     "from_bytes",
@@ -41,30 +49,22 @@ __all__ = [
     "set_num_threads",
 ]
 
-# Names load on first use, so that `streammetrics --help` does not wait for numba.
+# Names load on first use, so that `streammetrics --help` does not wait for numba. The others are in `_tasks`.
 _HOMES = {
-    "Accumulator": "_tasks.accumulator",
-    "Binary": "_tasks.binary",
     "Decay": "_settings.windows",
-    "Multiclass": "_tasks.multiclass",
-    "Multilabel": "_tasks.multilabel",
-    "Regression": "_tasks.regression",
-    "Result": "_results.result",
     "RowWindow": "_settings.windows",
     "Shared": "_serving.shared",
-    "Summary": "_tasks.summary",
     "TimeWindow": "_settings.windows",
-    "from_bytes": "_tasks.loading",
-    "load": "_tasks.loading",
     "set_num_threads": "_jit.threads",
 }
 
 if not _typing.TYPE_CHECKING:  # hidden from type checkers, which would accept any misspelt name
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'streammetrics' has no attribute {name!r}")
-        value = globals()[name] = getattr(_importlib.import_module(f"streammetrics.{_HOMES[name]}"), name)
+        home = _importlib.import_module(f"streammetrics.{_HOMES.get(name, '_tasks')}")
+        value = globals()[name] = getattr(home, name)
         return value
 
 

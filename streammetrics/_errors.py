@@ -1,5 +1,7 @@
-"""The exceptions that the library raises."""
+"""The exceptions that the library raises, and its warnings."""
 
+import sys
+import warnings
 from typing import Any
 
 
@@ -33,6 +35,30 @@ class FormatError(StreamMetricsError, ValueError):
     """Stored data is damaged, comes from another program, or needs a newer release."""
 
     __module__ = "streammetrics"
+
+
+class StreamMetricsWarning(UserWarning):
+    """The input was taken, but a result may not mean what was intended. Each comes once for an accumulator."""
+
+    __module__ = "streammetrics"
+
+
+class Doubts:
+    """The causes that one accumulator has warned of."""
+
+    def __init__(self) -> None:
+        self.causes: set[str] = set()
+
+    def warn(self, cause: str, message: str) -> None:
+        if cause not in self.causes:
+            frame, level = sys._getframe(), 1
+            while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_CALLER):
+                frame, level = frame.f_back, level + 1
+            warnings.warn(message, StreamMetricsWarning, level)
+            self.causes.add(cause)  # not before: where warnings are errors, every such batch must be refused
+
+
+_NOT_THE_CALLER = ("streammetrics.", "collections.abc")
 
 
 def brief(value: object) -> str:

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
-import numpy as np
-
 from streammetrics._errors import InputError, brief
 from streammetrics._extras import require
 from streammetrics._settings.windows import timed
-from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.loading import from_bytes
-from streammetrics._tasks.summary import Summary
+from streammetrics._tasks.accumulator import Accumulator, from_bytes
+from streammetrics._tasks.interface import blank_like, check_mergeable, task_of
 
 __all__ = ["accumulate"]
 
@@ -42,17 +39,18 @@ def accumulate(
         raise InputError(f"accumulate takes an accumulator first, not {type(accumulator).__name__}")
     if not isinstance(frame, dataframe.DataFrame):
         raise InputError(f"frame must be a Dask DataFrame, not {type(frame).__name__}. For other data, use update")
-    accumulator._check_mergeable(accumulator)
-    window = timed(accumulator._settings.window)
+    check_mergeable(accumulator)
+    task = task_of(accumulator)
+    window = timed(task.settings.window)
     if time is None and window is not None and window.clock == "event":
         raise InputError('time= must name a column with clock="event"')
-    columns = {"values": y_true} if isinstance(accumulator, Summary) else {"y_true": y_true, "y_pred": y_pred}
+    columns = {declared.name: names for declared, names in zip(task.inputs, (y_true, y_pred), strict=False)}
     optional = {"sample_weight": sample_weight, "group": group, "time": time}
     columns |= {argument: name for argument, name in optional.items() if name is not None}
     partitions = frame[_needed(columns, dict.fromkeys(frame.columns))].to_delayed()
     result = accumulator.copy()
     # Each task starts from an empty state and returns new bytes, so one that is run again counts nothing twice.
-    job = dask.delayed(_PartitionJob(accumulator._blank().to_bytes(), columns))
+    job = dask.delayed(_PartitionJob(blank_like(accumulator), columns))
     states = [job(partition, number) for number, partition in enumerate(partitions)]
     while len(states) > 1:
         starts = range(0, len(states), _STATES_PER_MERGE)
@@ -74,16 +72,15 @@ def _needed(columns: dict[str, Any], available: dict[Hashable, None]) -> list[Ha
 
 
 class _PartitionJob:
-    def __init__(self, empty: bytes, columns: dict[str, Any]) -> None:
+    def __init__(self, empty: Accumulator, columns: dict[str, Any]) -> None:
         self._empty, self._columns = empty, columns
 
     def __call__(self, partition: Any, number: int) -> bytes:
-        accumulator = from_bytes(self._empty)
+        accumulator = self._empty.copy()
         if len(partition):
             arguments = {argument: partition[names] for argument, names in self._columns.items()}
-            if isinstance(self._columns.get("group"), list):
-                keys = arguments["group"].itertuples(index=False, name=None)
-                arguments["group"] = np.fromiter(keys, object, len(partition))
+            if isinstance(names := self._columns.get("group"), list) and len(names) == 1:  # a list always gives tuples
+                arguments["group"] = list(zip(partition[names[0]]))
             try:
                 accumulator.update(**arguments)
             except InputError as error:

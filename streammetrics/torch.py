@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 
 from streammetrics._errors import FormatError, InputError, MergeError, StreamMetricsError
-from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.loading import from_bytes
+from streammetrics._tasks.accumulator import Accumulator, from_bytes
+from streammetrics._tasks.interface import blank_like, check_mergeable
 
 __all__ = ["all_reduce"]
 
@@ -47,8 +47,8 @@ def all_reduce(accumulator: _Task, /, process_group: dist.ProcessGroup | None = 
 def _empty_pool(accumulator: _Task) -> _Task:
     if not isinstance(accumulator, Accumulator):
         raise InputError(f"all_reduce takes one accumulator, not {type(accumulator).__name__}")
-    accumulator._check_mergeable(accumulator)
-    return accumulator._blank()
+    check_mergeable(accumulator)
+    return blank_like(accumulator)
 
 
 def _merge(pooled: Accumulator, data: bytes, rank: int) -> Exception | None:

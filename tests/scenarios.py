@@ -8,14 +8,15 @@ import pytest
 from scipy import special
 
 import streammetrics as sm
-from streammetrics._formulas.catalogue import offered
-from streammetrics._settings.settings import Settings
+from streammetrics._tasks.interface import task_of
 from tests.reference import Sample, expected
 
 
 def with_opt_ins(task):
     """A `metrics=` argument that takes in any metric added later."""
-    return ["default", *(name for name, metric in offered(Settings(task, "logits")).items() if metric.opt_in)]
+    options = {"regression": {}, "summary": {}}.get(task, {"labels": (0, 1), "input": "logits"})
+    catalogue = task_of(getattr(sm, task.capitalize())(**options)).catalogue()
+    return ["default", *(name for name, metric in catalogue.items() if metric.opt_in)]
 
 
 @dataclass

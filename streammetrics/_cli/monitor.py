@@ -20,6 +20,7 @@ from streammetrics._cli.values.convert import Batch, Converter, Spelling, take
 from streammetrics._errors import InputError
 from streammetrics._serving.join import JoinStatus, Limits
 from streammetrics._serving.memory import MemoryJoin
+from streammetrics._tasks.interface import add_skipped
 
 _MOST_WARNINGS = 5
 _QUIET_SECONDS = 60
@@ -147,7 +148,7 @@ class Monitor:
     def snapshot(self) -> sm.Accumulator:
         """A copy of the accumulator, with the bad rows in its `skipped`."""
         copy = self.total.copy()
-        copy._state.skipped += self.skipped
+        add_skipped(copy, self.skipped)
         return copy
 
     def now(self) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 import streammetrics as sm
 from streammetrics._cli.values.convert import Batch, take
 from streammetrics._errors import InputError
+from streammetrics._tasks.interface import blank_like
 
 MOST_PERIODS = 100_000
 _MOST_PANES = 1000
@@ -49,7 +50,7 @@ class Panes:
         """A pane that is about to change."""
         self._saved.pop(number, None)
         if number not in self.panes:
-            self.panes[number] = self._template._blank()
+            self.panes[number] = blank_like(self._template)
         return self.panes[number]
 
     def to_bytes(self) -> dict[int, bytes]:
@@ -77,7 +78,7 @@ class Periods(Panes):
         """When the report that ends at `end` starts, and its accumulator."""
         stop = round(end * 1000) // self.width
         parts = [self.panes[number] for number in range(stop - self._length, stop) if number in self.panes]
-        merged = parts[0] if len(parts) == 1 else self._template._blank().merge(*parts)
+        merged = parts[0] if len(parts) == 1 else blank_like(self._template).merge(*parts)
         return (stop - self._length) * self.width / 1000, merged
 
     def release(self, end: float) -> None:
@@ -122,5 +123,5 @@ class Trend(Panes):
         run = max(1, min(len(numbers) // 8, math.ceil(fewest_rows * len(numbers) / max(rows, 1))))
         for index in range(0, len(numbers), run):
             chosen = numbers[index : index + run]
-            merged = self._template._blank().merge(*(self.panes[number] for number in chosen))
+            merged = blank_like(self._template).merge(*(self.panes[number] for number in chosen))
             yield chosen[0] * self.width / 1000, (chosen[-1] + 1) * self.width / 1000, merged

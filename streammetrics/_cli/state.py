@@ -23,6 +23,7 @@ from streammetrics._cli.periods import Panes
 from streammetrics._errors import FormatError, InputError, brief
 from streammetrics._serving.memory import MemoryJoin
 from streammetrics._storage import container
+from streammetrics._tasks.interface import add_skipped, task_of
 
 VERSION = 1
 
@@ -84,7 +85,7 @@ class Watched:
         monitor.converter.restore(header["converter"])
         monitor.begin()
         total = sm.from_bytes(blobs["total"])
-        monitor.total._settings.check_same(total._settings)
+        task_of(monitor.total).settings.check_same(task_of(total).settings)
         monitor.total = total
         monitor.skipped, monitor.position = int(header["skipped"]), int(header["position"])
         monitor.newest, self.reported = _or_earliest(header["newest"]), _or_earliest(header["reported"])
@@ -110,7 +111,7 @@ def saved_total(data: bytes) -> tuple[sm.Accumulator, Mapping[str, int] | None]:
     header, blobs = found
     with container.damage_as_format_error():
         total = sm.from_bytes(blobs["total"])
-        total._state.skipped += int(header["skipped"])
+        add_skipped(total, int(header["skipped"]))
         return total, header["join"]
 
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from streammetrics._declarations.task import Task
 from streammetrics._devices.blocks import blocks
 from streammetrics._devices.link import Link
 from streammetrics._devices.wide_rows import best_class
-from streammetrics._inputs.arrays import as_array
-from streammetrics._settings.settings import Settings
+from streammetrics._inputs.containers import as_array
+from streammetrics._inputs.rules import Labels, Numbers
 
 # Most pixels of a mask fall in one cell, and additions to one address queue up. So neighbouring rows are
 # counted in different lanes of the table, which are added up at the end.
@@ -33,8 +34,8 @@ class _Suspect(NamedTuple):
 class Counted:
     """The counts of actual by predicted class. Read them only once the link has delivered."""
 
-    def __init__(self, link: Link, truth: torch.Tensor, prediction: torch.Tensor, settings: Settings) -> None:
-        classes = len(settings.classes)
+    def __init__(self, link: Link, truth: torch.Tensor, prediction: torch.Tensor, task: Task) -> None:
+        settings, classes = task.settings, len(task.settings.classes)
         left_out = classes**2  # one more cell takes those rows, since removing them would wait for the device
         lanes = max(1, min(_MOST_LANES, _TABLE_CELLS // left_out))
         table = torch.zeros((left_out + 1, lanes), dtype=torch.int64, device=link.device)
@@ -42,7 +43,7 @@ class Counted:
         for rows, truths, predictions in blocks(truth, prediction):
             truths = _comparable(truths)
             actual, known = _class_numbers(truths, classes)
-            predicted, allowed, evidence = _decide(predictions, settings)
+            predicted, allowed, evidence = _decide(predictions, task)
             wrong = ~(known & allowed)
             cells = torch.add(predicted, actual, alpha=classes)
             if isinstance(settings.ignore_label, int):
@@ -77,18 +78,19 @@ def _class_numbers(values: torch.Tensor, classes: int) -> tuple[torch.Tensor, to
     return numbers, numbers == values
 
 
-def _decide(predictions: torch.Tensor, settings: Settings) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+def _decide(predictions: torch.Tensor, task: Task) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The predicted classes, which rows are allowed, and the values to show for those that are not."""
-    if settings.input == "labels":
+    declared = task.inputs[1]
+    if isinstance(declared.rule, Labels):
         labels = _comparable(predictions)
-        return *_class_numbers(labels, len(settings.classes)), labels
-    if settings.task == "multiclass":
-        _, predicted, offender = best_class(predictions, settings.input)
+        return *_class_numbers(labels, len(declared.rule.classes)), labels
+    assert isinstance(declared.rule, Numbers)
+    if () not in declared.shapes:
+        _, predicted, offender = best_class(predictions, declared.rule)
         return predicted, offender == 0, offender
-    assert settings.threshold is not None
-    scores = predictions.double()
-    allowed = (scores >= 0) & (scores <= 1) if settings.input == "probabilities" else ~scores.isnan()
-    return (scores >= settings.threshold).long(), allowed, scores
+    scores, (low, high) = predictions.double(), declared.rule.limits
+    positive = scores.clamp(declared.rule.low, declared.rule.high) >= task.settings.threshold
+    return positive.long(), (scores >= low) & (scores <= high), scores
 
 
 def _tally(cells: torch.Tensor, table: torch.Tensor) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from streammetrics._inputs.containers import as_array
+
 
 class Link:
     """The copies of one batch.
@@ -39,13 +41,17 @@ class Link:
         self.fill(buffer, tensor.detach())
         return buffer
 
+    def fetch_array(self, tensor: torch.Tensor) -> np.ndarray:
+        """`fetch` as an array. It is a view even of a single value, which a converter would read at once."""
+        return as_array(self.fetch(tensor).view(-1), "a tensor").reshape(tensor.shape)
+
     def send(self, array: np.ndarray) -> torch.Tensor:
         tensor = torch.from_numpy(array)
         return (tensor.pin_memory() if self._pinned else tensor).to(self.device, non_blocking=True)
 
     def seal(self) -> None:
         """Mark the end of the copies."""
-        backend = torch.get_device_module(self.device)
+        backend = getattr(torch, self.device.type)
         self._end = backend.Event()
         self._end.record(backend.current_stream(self.device))
 

@@ -1,88 +1,61 @@
-"""`_inputs.wide_rows` in torch operations: only a few numbers of each row leave the device."""
+"""`_formulas.wide_rows` in torch operations: only a few numbers of each row leave the device."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 
 import torch
 
+from streammetrics._declarations.task import Task
 from streammetrics._devices.blocks import blocks
 from streammetrics._devices.link import Link
-from streammetrics._inputs.binary_losses import EPSILON
-from streammetrics._inputs.wide_rows import ReducedColumn
-
-Columns = dict[str, torch.Tensor]
+from streammetrics._formulas.wide_rows import Reduced, ReducedColumn
+from streammetrics._inputs.rules import Numbers
 
 
-def reduce_rows(
-    link: Link, actual: torch.Tensor, scores: torch.Tensor, kind: str, needs: Collection[str]
-) -> ReducedColumn:
+def reduce_on_device(link: Link, actual: torch.Tensor, scores: torch.Tensor, task: Task) -> ReducedColumn:
     """`actual` holds class numbers. Rows where it holds anything else are for the host to drop or refuse."""
-    buffers: Columns = {}
+    buffers: dict[str, torch.Tensor] = {}
     for rows, truths, block in blocks(actual, scores):
         classes = truths.long().clamp(0, scores.shape[-1] - 1).unsqueeze(-1)
-        for name, column in _reduce(classes, block, kind, needs).items():
+        for name, column in _reduce(classes, block, task).items():
             if name not in buffers:
                 buffers[name] = link.buffer([actual.numel()], column.dtype)
             link.fill(buffers[name][rows], column.reshape(-1))
     return ReducedColumn({name: buffer.numpy() for name, buffer in buffers.items()})
 
 
-def best_class(scores: torch.Tensor, kind: str) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+def best_class(scores: torch.Tensor, rule: Numbers) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Each row's highest score, the first class that has it, and a score that is not allowed or else 0."""
     top, predicted = scores.max(-1)  # NaN counts as the highest
     top = top.to(torch.promote_types(top.dtype, torch.float32))
-    if kind != "probabilities":
+    low, high = rule.limits
+    if low == -math.inf:
         return top, predicted, top.masked_fill(~top.isnan(), 0)
     lowest = scores.amin(-1).to(top.dtype)
-    worst = torch.where(-lowest > top - 1, lowest, top)
-    return top, predicted, worst.masked_fill((lowest >= 0) & (top <= 1), 0)
+    worst = torch.where(low - lowest > top - high, lowest, top)
+    return top, predicted, worst.masked_fill((lowest.double() >= low) & (top.double() <= high), 0)
 
 
-def _reduce(actual: torch.Tensor, scores: torch.Tensor, kind: str, needs: Collection[str]) -> Columns:
-    top, predicted, offender = best_class(scores, kind)
+def _reduce(actual: torch.Tensor, scores: torch.Tensor, task: Task) -> dict[str, torch.Tensor]:
+    rule, wanted = task.inputs[1].rule, Reduced.empty(0, task.needs)
+    assert isinstance(rule, Numbers)
+    top, predicted, offender = best_class(scores, rule)
     own = scores.gather(-1, actual)
     columns = {"predicted": predicted.int(), "offender": offender}
-    if "top_k" in needs:
+    if wanted.rank is not None:
         earlier = torch.arange(scores.shape[-1], device=scores.device) < actual
         columns["rank"] = torch.where(earlier, scores >= own, scores > own).sum(-1, dtype=torch.int32)
-    elif "calibration" in needs:  # which only asks whether the rank is 0
-        columns["rank"] = (predicted != actual.squeeze(-1)).int()
-    if any(name in needs for name in ("log_loss", "calibration", "brier")):
-        own = own.squeeze(-1).double()
-        if kind == "logits":
-            columns |= _of_logits(scores, top, predicted, own, "brier" in needs)
+    if wanted.total is not None:
+        columns |= {"own": own.squeeze(-1).to(top.dtype), "top": top}
+        if task.settings.input == "logits":
+            # `top` is at least float32, so this is the block's one widened copy. An infinite top less itself is
+            # NaN, and counts as the tie that it is.
+            terms = (scores - top.unsqueeze(-1)).exp_().nan_to_num_(1.0).scatter_(-1, predicted.unsqueeze(-1), 0.0)
+            columns["total"] = terms.sum(-1)
         else:
-            columns |= _of_probabilities(scores, top, actual, own, "brier" in needs)
-    return columns
-
-
-def _of_logits(
-    scores: torch.Tensor, top: torch.Tensor, predicted: torch.Tensor, own: torch.Tensor, brier: bool
-) -> Columns:
-    # `top` is at least float32, so this is the block's one widened copy. An infinite top less itself is
-    # NaN, and counts as the tie that it is.
-    odds = (scores - top.unsqueeze(-1)).exp_().nan_to_num_(1.0)
-    # Leaving the highest logit's 1 out of the sum keeps a confident row's tiny loss accurate.
-    rest = odds.scatter_(-1, predicted.unsqueeze(-1), 0.0).sum(-1).double()
-    gap = (top - own).nan_to_num_(0.0, posinf=math.inf)
-    columns = {"loss": rest.log1p() + gap, "confidence": (1 + rest).reciprocal()}
-    if brier:
-        missing = rest.square() + odds.square_().sum(-1)
-        columns["brier"] = (missing - 2 * (1 + rest) * (-gap).expm1()) * columns["confidence"].square()
-    return columns
-
-
-def _of_probabilities(
-    scores: torch.Tensor, top: torch.Tensor, actual: torch.Tensor, own: torch.Tensor, brier: bool
-) -> Columns:
-    columns = {
-        "loss": -own.clamp(EPSILON, 1 - EPSILON).log(),
-        "confidence": top,
-        "total": scores.sum(-1, dtype=top.dtype),
-    }
-    if brier:
-        misses = scores.to(torch.float64, copy=True).scatter_(-1, actual, (1 - own).unsqueeze(-1))
-        columns["brier"] = misses.square_().sum(-1)
+            columns["total"] = scores.sum(-1, dtype=top.dtype)
+            terms = scores if wanted.squares is None else scores.double().clamp(0, 1).scatter_(-1, actual, 0.0)
+        if wanted.squares is not None:
+            columns["squares"] = terms.square_().sum(-1)
     return columns

@@ -1,1 +1,1 @@
-"""Metrics: pure functions of statistics."""
+"""The mathematics: pure functions of rows and of statistics."""

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from streammetrics._declarations.metric import Interval
 from streammetrics._formulas import intervals
-from streammetrics._formulas.metric import Interval
 
 
 class Outcomes(NamedTuple):
@@ -89,6 +89,20 @@ def mcc(o: Outcomes, total: Callable[[Any], Any] = _same) -> Any:
 def cohen_kappa(o: Outcomes, total: Callable[[Any], Any] = _same) -> Any:
     chance = total((o.tp + o.fn) * (o.fn + o.tn) + (o.tp + o.fp) * (o.fp + o.tn))
     return divide(2 * total(o.tp * o.tn - o.fp * o.fn), chance)
+
+
+def balanced_accuracy(o: Outcomes) -> Any:
+    """Of a binary task: the mean recall of the classes that occur."""
+    recall, specificity = divide(*RATIOS["recall"](o)), divide(*RATIOS["specificity"](o))
+    return (np.fmin(recall, specificity) + np.fmax(recall, specificity)) / 2  # both pass over a NaN
+
+
+#: The metrics of a binary task that are not a single ratio.
+AGREEMENTS: dict[str, Callable[[Outcomes], Any]] = {
+    "balanced_accuracy": balanced_accuracy,
+    "mcc": mcc,
+    "cohen_kappa": cohen_kappa,
+}
 
 
 def ratio_interval(name: str, weights: Outcomes, squares: Outcomes, level: float) -> Interval:

@@ -3,93 +3,142 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streammetrics._errors import InputError
-from streammetrics._inputs.arrays import Column, as_array, as_key_array, widened_if_missing
-from streammetrics._inputs.keys import Key, group_key
+from streammetrics._inputs.arrays import Coded, Column, RepeatedColumn, objects
+from streammetrics._inputs.containers import CONVERTERS, as_array
+from streammetrics._inputs.declared import Input
+from streammetrics._inputs.distinct import examples, factorize
+from streammetrics._inputs.keys import Key, group_key, is_missing
 from streammetrics._inputs.times import as_time_array
+from streammetrics._inputs.vocabulary import Vocabulary
 
 Shape = tuple[int, ...]
 
 
-class Pair(NamedTuple):
-    """Truth and prediction, and the shape of their rows before flattening."""
+class LinedUp(NamedTuple):
+    """A column for each input, and the shape of their rows before flattening."""
 
-    truth: Column
-    prediction: Column
+    columns: Sequence[Column]
     shape: Shape
 
 
 def same_rows(a: Shape, b: Shape) -> bool:
-    """Whether two shapes hold the same rows: they are equal but for a last axis of length 1."""
-    return a == b or a == (*b, 1) or b == (*a, 1) or (math.prod(a) == math.prod(b) <= 1)
+    """Whether two shapes hold the same rows: they are equal but for one axis of length 1."""
+    if a == b or math.prod(a) == math.prod(b) <= 1:
+        return True
+    short, long = sorted((a, b), key=len)
+    return any(length == 1 and long[:axis] + long[axis + 1 :] == short for axis, length in enumerate(long))
 
 
-def pair_up(truth: np.ndarray, prediction: np.ndarray, hint: str = "") -> Pair:
-    """Rows of one value each."""
-    if not same_rows(truth.shape, prediction.shape):
-        raise shape_error(truth, prediction, f"they must be the same, and are never broadcast{hint}")
-    return Pair(Column(truth, truth.ndim), Column(prediction, prediction.ndim), truth.shape)
+def line_up(inputs: Sequence[Input], arrays: Sequence[Any], hint: str = "") -> LinedUp:
+    """Each array must have the first one's rows, and then one of its own row shapes."""
+    if all(array.shape == (0,) for array in arrays):
+        return LinedUp([Column(array, 1) for array in arrays], (0,))
+    columns: list[Column] = []
+    shape = None
+    for declared, given in zip(inputs, arrays, strict=True):
+        for array, row in _readings(declared, given, max(array.ndim for array in arrays)):
+            rows = array.shape[: array.ndim - len(row)]
+            if array.shape[len(rows) :] == row and (shape is None or same_rows(shape, rows)):
+                columns.append(Column(array, len(rows)))
+                shape = rows if shape is None else shape
+                break
+        else:
+            wide = declared.shapes[0] and f"{declared.name} needs the same rows, with {declared.shapes[0][0]} {hint}"
+            raise shape_error(inputs, arrays, wide or f"they must be the same, and are never broadcast{hint}")
+    assert shape is not None
+    return LinedUp(columns, shape)
 
 
-def pair_up_wide(truth: np.ndarray, prediction: np.ndarray, width: int, what: str) -> Pair:
-    """Rows of `width` values each, along the last axis."""
-    if truth.shape == prediction.shape == (0,):
-        return pair_up(truth, prediction)
-    if truth.shape != prediction.shape or truth.shape[-1:] != (width,):
-        given, rank = (truth, prediction), max(truth.ndim, prediction.ndim)
-        truth, prediction = (
-            widened_if_missing(array, width) if array.ndim < rank or array.shape[-1:] != (width,) else array
-            for array in given
+def _readings(declared: Input, array: Any, rank: int) -> Any:
+    blank = array.ndim <= 1 and declared.shapes[0] and widened_if_missing(array, declared.shapes[0][0])
+    if isinstance(blank, np.ndarray) and blank is not array and array.ndim < rank:
+        yield blank, declared.shapes[0]
+    yield from ((array, row) for row in declared.shapes if len(row) <= array.ndim)
+    if isinstance(blank, np.ndarray):
+        yield blank, declared.shapes[0]
+
+
+def widened_if_missing(array: Any, width: int) -> Any:
+    """Where every row is missing, nothing showed how wide they are. This gives them a last axis."""
+    if array.ndim <= 1 and array.dtype.kind in "fO" and all(map(is_missing, np.asarray(array).flat)):
+        return np.broadcast_to(math.nan, (*array.shape, width))
+    return array
+
+
+def shape_error(inputs: Sequence[Input], arrays: Sequence[Any], rule: str) -> InputError:
+    shapes = (f"{declared.name} has shape {array.shape}" for declared, array in zip(inputs, arrays, strict=True))
+    return InputError(f"{' and '.join(shapes)}, but {rule}")
+
+
+def as_keys(value: Any, name: str) -> Any:
+    """One key, or an array of them."""
+    if value is None or type(value) is np.ndarray or type(value) is Coded:
+        keys = value
+    elif isinstance(value, tuple | str | int):
+        return group_key(value)
+    elif isinstance(value, list) and not (value and isinstance(value[0], list)):
+        return objects(value)  # numpy would take the parts of tuple keys for columns
+    elif CONVERTERS[type(value)].named and not hasattr(value, "dims"):
+        return _tuples(
+            [as_keys(value[column], name) for column in getattr(value, "column_names", None) or value.columns]
         )
-        if truth.shape != prediction.shape or truth.shape[-1:] != (width,):
-            raise shape_error(*given, f"they must be the same, with the {width} {what} on the last axis")
-    return Pair(Column(truth, truth.ndim - 1), Column(prediction, truth.ndim - 1), truth.shape[:-1])
+    else:
+        keys = as_array(value, name, keys=True)
+    return group_key(keys[()]) if keys is not None and keys.ndim == 0 else keys
 
 
-def shape_error(truth: np.ndarray, prediction: np.ndarray, rule: str) -> InputError:
-    return InputError(f"y_true has shape {truth.shape} and y_pred has shape {prediction.shape}, but {rule}")
+def _tuples(columns: list[Any]) -> Any:
+    """The columns of a frame as tuple keys, of which only the distinct ones are made. One column gives plain keys."""
+    if len(columns) <= 1:
+        return columns[0] if columns else None
+    codes = np.zeros(len(columns[0]), np.int32)
+    for column in columns:
+        distinct, codes = factorize(codes.astype(np.int64) << 32 | Vocabulary((), group_key).encode(column).codes + 1)
+    rows = examples(codes, len(distinct))
+    return Coded(codes, list(zip(*(np.asarray(column[rows]) for column in columns), strict=True)))
+
+
+def is_column(keys: Any) -> bool:
+    """Of what `as_keys` gives."""
+    return type(keys) is np.ndarray or type(keys) is Coded
 
 
 class Batch:
-    """A pair with its weights, groups and times. Values are not looked at yet."""
+    """Inputs with their weights, groups and times. Values are not looked at yet."""
 
-    __slots__ = ("group", "groups", "prediction", "size", "times", "truth", "weights")
+    __slots__ = ("clusters", "columns", "group", "groups", "shape", "size", "times", "weights")
 
-    def __init__(self, pair: Pair, weight: Any = None, group: Any = None, time: Any = None) -> None:
-        self.truth, self.prediction, shape = pair
-        self.size = math.prod(shape)
-        self.weights = None if weight is None else _per_row(as_array(weight, "sample_weight"), "sample_weight", shape)
-        self.times = None if time is None else _per_row(as_time_array(time), "time", shape)
+    def __init__(
+        self, rows: LinedUp, weight: Any = None, group: Any = None, time: Any = None, cluster: Any = None
+    ) -> None:
+        self.columns, self.shape = list(rows.columns), rows.shape
+        self.size = math.prod(self.shape)
+        self.weights = None if weight is None else self._per_row(as_array(weight, "sample_weight"), "sample_weight")
+        self.times = None if time is None else self._per_row(as_time_array(time), "time")
+        keys = as_keys(group, "group")
         #: A key for each row or, where there is none, the key of all rows.
-        self.groups: Column | None = None
-        self.group: Key = None
-        if isinstance(group, list):
-            self.groups = _per_row(_key_list(group), "group", shape)
-        elif isinstance(group, tuple | str | int | None):
-            self.group = group_key(group)
-        elif (keys := as_key_array(group, "group")).ndim == 0:
-            self.group = group_key(keys[()])
-        else:
-            self.groups = _per_row(keys, "group", shape)
+        self.groups = self._per_row(keys, "group") if is_column(keys) else None
+        self.group: Key = None if is_column(keys) else keys
+        self.clusters = None
+        if (keys := as_keys(cluster, "cluster")) is not None:
+            self.clusters = self._per_row(keys if is_column(keys) else objects([keys]).reshape(()), "cluster")
 
-
-def _key_list(keys: list[Any]) -> np.ndarray:
-    """numpy would take the parts of tuple keys for columns."""
-    if keys and isinstance(keys[0], list):
-        return as_key_array(keys, "group")
-    return np.fromiter(keys, object, len(keys))
-
-
-def _per_row(array: np.ndarray, name: str, shape: Shape) -> Column:
-    size = math.prod(shape)
-    if array.ndim == 0:
-        return Column(np.broadcast_to(array, size), 1)
-    if not (same_rows(array.shape, shape) or same_rows(array.shape, (size,))):
+    def _per_row(self, array: Any, name: str) -> Column:
+        if array.ndim == 0:
+            return Column(np.broadcast_to(array, self.size), 1)
+        if same_rows(array.shape, self.shape) or same_rows(array.shape, (self.size,)):
+            return Column(array, array.ndim)
+        for axes in range(1, len(self.shape)):  # one for each image, say, or each sequence
+            if array.shape[:axes] == self.shape[:axes] and array.size == math.prod(self.shape[:axes]):
+                return RepeatedColumn(array if array.ndim == 1 else array.reshape(-1), math.prod(self.shape[axes:]))
+        items = f", or for each of the {self.shape[0]} items of the first axis" if len(self.shape) > 1 else ""
         raise InputError(
-            f"{name} has shape {array.shape}, but must be one scalar or one value for each of the {size} rows"
+            f"{name} has shape {array.shape}, but must be one scalar, or one value for each of the {self.size} rows"
+            + items
         )
-    return Column(array, array.ndim)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
+import enum
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from streammetrics._errors import InputError, brief
-from streammetrics._inputs.screen import is_missing
 
 Label: TypeAlias = int | str
 Key: TypeAlias = int | str | tuple[Any, ...] | None
@@ -16,11 +18,21 @@ Key: TypeAlias = int | str | tuple[Any, ...] | None
 LONGEST_TEXT = 4096
 LONGEST_TUPLE = 64
 DEEPEST_TUPLE = 3
-LABEL_RULE = f"a label is an integer, a whole float, a boolean or a string of up to {LONGEST_TEXT:,} characters"
-GROUP_RULE = (
-    f"a group key is an integer, a string of up to {LONGEST_TEXT:,} characters, None, "
-    f"or a tuple of up to {LONGEST_TUPLE} of those. Convert other values with str()"
+LABEL_RULE = (
+    f"a label is an integer, a whole float, a boolean, an Enum member or a string of up to {LONGEST_TEXT:,} characters"
 )
+GROUP_RULE = (
+    f"a group key is an integer, a string of up to {LONGEST_TEXT:,} characters, an Enum member, a date, an interval, "
+    f"None, or a tuple of up to {LONGEST_TUPLE} of those. Convert other values with str()"
+)
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    if isinstance(value, np.datetime64):
+        return bool(np.isnat(value))
+    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
 
 
 def label_key(value: Any) -> Label:
@@ -35,6 +47,10 @@ def label_key(value: Any) -> Label:
             return int(value)
     elif isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2.0**256:
         return int(value)
+    elif isinstance(value, enum.Enum):
+        return label_key(value.value if isinstance(value.value, int | str) else value.name)
+    elif type(value).__name__ == "Interval":  # what pandas' `cut` gives
+        return str(value)
     raise InputError(f"{brief(value)} cannot be a label: {LABEL_RULE}")
 
 
@@ -44,10 +60,22 @@ def group_key(value: Any, depth: int = 0) -> Key:
         return None
     if isinstance(value, tuple) and len(value) <= LONGEST_TUPLE and depth < DEEPEST_TUPLE:
         return tuple([group_key(part, depth + 1) for part in value])
+    if isinstance(value, np.datetime64 | datetime.date):
+        return _date_text(value)
     try:
-        return label_key(value)
+        return label_key(str(value) if type(value).__name__ in ("Period", "UUID") else value)
     except InputError:
         raise InputError(f"group is {brief(value)}, but {GROUP_RULE}") from None
+
+
+def _date_text(value: Any) -> str:
+    """ISO 8601, in UTC if it has a zone. Midnight is its date, so that every type of column gives the same key."""
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, datetime.datetime):
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None) if value.tzinfo else value
+        return value.isoformat().removesuffix("T00:00:00")
+    return str(value)
 
 
 def key_order(key: Key) -> tuple[int, Any]:

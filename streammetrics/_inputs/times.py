@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from streammetrics._errors import InputError, brief
-from streammetrics._inputs.arrays import as_array
-from streammetrics._inputs.screen import Screen, is_missing
+from streammetrics._inputs.containers import as_array
+from streammetrics._inputs.keys import is_missing
+from streammetrics._inputs.rules import Numbers
+from streammetrics._inputs.screen import Screen
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EARLIEST = (datetime(1000, 1, 1, tzinfo=UTC) - EPOCH).total_seconds()
@@ -72,7 +74,7 @@ def as_seconds(value: Any) -> float | None:
     if isinstance(value, date):
         return (value - EPOCH.date()).total_seconds()
     if isinstance(value, np.datetime64):
-        return float(_datetime_seconds(np.array([value]))[0])
+        return float(datetime_seconds(np.array([value]))[0])
     if isinstance(value, numbers.Real) and not isinstance(value, bool | np.timedelta64):
         return float(value) if not isinstance(value, int) or value.bit_length() < 1024 else math.inf
     return None
@@ -80,22 +82,23 @@ def as_seconds(value: Any) -> float | None:
 
 def as_time_array(value: Any) -> np.ndarray:
     if getattr(getattr(value, "dtype", None), "tz", None) is not None:
-        return np.asarray(value, "datetime64[us]")  # pandas would make an object for each row
+        return np.asarray(getattr(value, "array", value), "datetime64[us]")  # pandas would make an object for each row
     return as_array(value, "time")
 
 
-def _datetime_seconds(values: np.ndarray) -> np.ndarray:
-    fine = np.datetime_data(values.dtype)[0] in ("us", "ns", "ps", "fs", "as", "ms")
-    unit, per_second = ("us", 1e6) if fine else ("s", 1.0)
-    seconds = values.astype(f"datetime64[{unit}]").view(np.int64) / per_second
-    seconds[np.isnat(values)] = math.nan
-    return seconds
+def datetime_seconds(values: np.ndarray) -> np.ndarray:
+    """Epoch seconds, to the microsecond. NaT gives a time long before `EARLIEST`."""
+    unit = np.datetime_data(values.dtype)[0]
+    if unit == "ns":  # much faster than numpy's own conversion
+        return np.where(np.isnat(values), -math.inf, values.view(np.int64) // 1000 / 1e6)
+    unit, per_second = ("us", 1e6) if unit in ("us", "ps", "fs", "as", "ms") else ("s", 1.0)
+    return values.astype(f"datetime64[{unit}]", copy=False).view(np.int64) / per_second
 
 
 def screen_times(values: np.ndarray, screen: Screen, latest: float) -> np.ndarray:
     """A column in epoch seconds, none of them after `latest`."""
     if values.dtype.kind == "M":
-        values = _datetime_seconds(values)
+        values = np.where(np.isnat(values), math.nan, datetime_seconds(values))
     elif values.dtype.kind not in "iuf":
         seconds = list(map(as_seconds, values))
         wrong = np.array([second is None for second in seconds])
@@ -105,4 +108,4 @@ def screen_times(values: np.ndarray, screen: Screen, latest: float) -> np.ndarra
         "it is more than max_future ahead of the system clock, or before the year 1000. "
         "Times are in seconds since 1970, not milliseconds, and naive datetimes are UTC"
     )
-    return screen.within("time", values, EARLIEST, latest, problem)
+    return Numbers(EARLIEST, latest, problem).check("time", values, screen)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import pkgutil
 import threading
 import types
 import zlib
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
+from numpy import ndarray
+
+from streammetrics._jit.steps import Step
 
 #: A contiguous array that a kernel reads. It is compiled as read-only, which keeps kernels from
 #: modifying the caller's data and lets one specialisation serve writable and read-only arrays.
@@ -32,15 +35,29 @@ compiling = threading.RLock()
 _completers: list[Callable[[], None]] = []
 
 
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """People set NUMBA_DISABLE_JIT to cover their own code. Our kernels use intrinsics, so they compile anyway."""
+    with compiling:
+        disabled = numba.config.DISABLE_JIT
+        try:
+            numba.config.DISABLE_JIT = False
+            yield
+        finally:
+            numba.config.DISABLE_JIT = disabled
+
+
 def helper(function: _Function) -> _Function:
     """A function that only kernels call. It must live in their file or in `vector_math`."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    with _jit_enabled():
+        return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def kernel(function: _Function) -> _Function:
     """A numba function whose first argument is an array as large as the work to be done."""
     # Index 0 holds the GIL and index 1 releases it.
     dispatchers: list[Any] = [_nothing_compiled, _nothing_compiled]
+    entry_points: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
@@ -52,8 +69,17 @@ def kernel(function: _Function) -> _Function:
         specialise(_signature(function, args), nogil)
         return dispatchers[nogil](*args)
 
+    def entry_point(args: tuple[Any, ...]) -> Callable[..., Any]:
+        nogil = args[0].size > RELEASE_GIL_ABOVE
+        key = (nogil, *[(arg.dtype, arg.ndim, arg.flags.num) if type(arg) is ndarray else type(arg) for arg in args])
+        if (found := entry_points.get(key)) is None:
+            signature = _signature(function, args)
+            specialise(signature, nogil)
+            found = entry_points[key] = dispatchers[nogil].overloads[signature].entry_point
+        return found
+
     def specialise(signature: tuple[Any, ...], nogil: bool) -> None:
-        with compiling:
+        with _jit_enabled():
             if dispatchers[nogil] is _nothing_compiled:
                 dispatchers[nogil] = _compile(function, signature, nogil)
             elif signature not in dispatchers[nogil].overloads:
@@ -64,7 +90,13 @@ def kernel(function: _Function) -> _Function:
             specialise(signature, True)
 
     _completers.append(complete)
+    vars(call)["entry_point"] = entry_point
     return call  # type: ignore[return-value]
+
+
+def step(function: Any, *args: Any) -> Step:
+    """A kernel's call for `commit`. It is compiled now, so that making the call runs no Python."""
+    return function.entry_point(args), *args
 
 
 def compile_for_large_batches() -> None:
@@ -106,4 +138,4 @@ def _compile(function: Any, signature: tuple[Any, ...], nogil: bool) -> Any:
 
 @functools.cache
 def _shared_source_checksum() -> int:
-    return zlib.crc32(Path(__file__).with_name("vector_math.py").read_bytes())
+    return zlib.crc32(pkgutil.get_data("streammetrics._jit", "vector_math.py") or b"")

@@ -73,6 +73,11 @@ def _multiply_add(context: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, a, a), lambda context, builder, signature, args: emit(builder, *args)
 
 
+@intrinsic
+def trailing_zeros(context: Any, value: Any) -> Any:
+    return value(value), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
 @intrinsic(prefer_literal=True)
 def stack_zeros(context: Any, rows: Any, columns: Any, dtype: Any) -> Any:
     """A small matrix of a constant shape and a 64-bit dtype, which lasts until the kernel returns."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, overload
 
-from streammetrics._inputs.keys import Key
+from streammetrics._errors import InputError
+from streammetrics._inputs.keys import Key, group_key
 from streammetrics._results.result import Result
-from streammetrics._results.tables import Table, Tabular
+from streammetrics._results.tables import Tabular, TextTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +25,7 @@ _HEADLINE = (
 )
 
 
-def _table(title: str, entries: Sequence[tuple[Any, Result]]) -> Table:
+def _table(title: str, entries: Sequence[tuple[Any, Result]]) -> TextTable:
     names = list(entries[0][1]) if entries else []
     notes = []
     if len(names) > _MOST_PRINTED_METRICS:
@@ -34,10 +36,10 @@ def _table(title: str, entries: Sequence[tuple[Any, Result]]) -> Table:
     if len(shown) > _MOST_PRINTED_ROWS:
         notes.append(f"{len(shown) - _MOST_PRINTED_ROWS:,} more rows")
         del shown[_MOST_PRINTED_ROWS // 2 : -_MOST_PRINTED_ROWS // 2]
-    rows = [(key, f"{result.count:,}", *(result[name] for name in names)) for key, result in shown]
+    rows = [(key, f"{result.count:,}", *map(result._shown, names)) for key, result in shown]
     if len(shown) < len(entries):
         rows.insert(_MOST_PRINTED_ROWS // 2, ("...",) * (len(names) + 2))
-    return Table((title, "count", *names), rows, f"to_records() has {' and '.join(notes)}" if notes else "")
+    return TextTable((title, "count", *names), rows, f"to_records() has {' and '.join(notes)}" if notes else "")
 
 
 def _points(results: Iterable[Result], metric: str, level: float) -> list[tuple[float, float, float]]:
@@ -70,6 +72,8 @@ class GroupResults(Tabular, Mapping[Key, Result]):
         self._results = results
 
     def __getitem__(self, key: Key) -> Result:
+        with contextlib.suppress(InputError):  # a date or an Enum member finds the key that it became
+            key = group_key(key)
         return self._results[key]
 
     def __iter__(self) -> Iterator[Key]:
@@ -92,7 +96,7 @@ class GroupResults(Tabular, Mapping[Key, Result]):
 
         return plots.side_by_side(metric, list(self), _points(self.values(), metric, level), level, ax)
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         return [_table("group", list(self._results.items()))]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -131,7 +135,7 @@ class History(Tabular, Sequence[tuple[datetime, Result]]):
         points = _points((result for _, result in self._panes), metric, level)
         return plots.over_time(metric, [start for start, _ in self._panes], points, self._step, level, ax)
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         return [_table("start (UTC)", [(start.replace(tzinfo=None), result) for start, result in self._panes])]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streammetrics._declarations.metric import Snapshot
 from streammetrics._errors import InputError
 from streammetrics._extras import require
-from streammetrics._formulas import ranking
-from streammetrics._formulas.metric import Snapshot
-from streammetrics._results import classes, curves
+from streammetrics._formulas import curves
+from streammetrics._results import classes, thresholds
 from streammetrics._results.tables import as_text
 from streammetrics._settings.checks import one_of
 
@@ -72,13 +72,13 @@ def _confusion_matrix(s: Snapshot, ax: Axes | None) -> Axes:
     return ax
 
 
-def _rankings(s: Snapshot, what: str) -> list[tuple[str, ranking.Ranking]]:
+def _chosen_curves(s: Snapshot, what: str) -> list[tuple[str, curves.Curve]]:
     """The curves to draw with their legend prefixes: the commonest classes, where there are many."""
-    if s.settings.task == "binary" or "sketch" not in s.bundle.members or not s.labels:
-        return [("", curves.ranked(s, what))]
-    positives = [curves.ranked(s, what, label).positives for label in s.labels]
+    if thresholds.has_one_curve(s) or "sketch" not in s or not s.labels:
+        return [("", thresholds.curve_of(s, what))]
+    positives = [thresholds.curve_of(s, what, label).positives for label in s.labels]
     chosen = sorted(np.argsort(positives)[::-1][:_MOST_CURVES].tolist())
-    return [(f"{_name(s.labels[i])}: ", curves.ranked(s, what, s.labels[i])) for i in chosen]
+    return [(f"{_name(s.labels[i])}: ", thresholds.curve_of(s, what, s.labels[i])) for i in chosen]
 
 
 def _unit_square(ax: Axes, title: str, xlabel: str, ylabel: str) -> Axes:
@@ -88,28 +88,28 @@ def _unit_square(ax: Axes, title: str, xlabel: str, ylabel: str) -> Axes:
 
 
 def _roc(s: Snapshot, ax: Axes | None) -> Axes:
-    rankings, ax = _rankings(s, "a ROC curve"), _axes(ax)
-    lines = [ax.plot(*r.rates())[0] for _, r in rankings]
+    drawn, ax = _chosen_curves(s, "a ROC curve"), _axes(ax)
+    lines = [ax.plot(*r.rates())[0] for _, r in drawn]
     ax.plot([0, 1], [0, 1], **_GUIDE)
-    ax.legend(lines, [f" {name}AUC {ranking.roc_auc(r):.3f}" for name, r in rankings], loc="lower right")
+    ax.legend(lines, [f" {name}AUC {curves.roc_auc(r):.3f}" for name, r in drawn], loc="lower right")
     return _unit_square(ax, "ROC curve", "False positive rate", "True positive rate")
 
 
 def _pr(s: Snapshot, ax: Axes | None) -> Axes:
-    rankings, ax = _rankings(s, "a precision-recall curve"), _axes(ax)
-    lines = [ax.plot(*curves.precision_recall(r)[1::-1], drawstyle="steps-post")[0] for _, r in rankings]
-    if len(rankings) == 1 and (r := rankings[0][1]).positives:
+    drawn, ax = _chosen_curves(s, "a precision-recall curve"), _axes(ax)
+    lines = [ax.plot(*thresholds.precision_recall(r)[1::-1], drawstyle="steps-post")[0] for _, r in drawn]
+    if len(drawn) == 1 and (r := drawn[0][1]).positives:
         ax.axhline(r.positives / (r.positives + r.negatives), **_GUIDE)
-    ax.legend(lines, [f" {name}AP {ranking.average_precision(r):.3f}" for name, r in rankings], loc="lower left")
+    ax.legend(lines, [f" {name}AP {curves.average_precision(r):.3f}" for name, r in drawn], loc="lower left")
     return _unit_square(ax, "Precision-recall curve", "Recall", "Precision")
 
 
 def _calibration(s: Snapshot, ax: Axes | None) -> Axes:
-    observed, predicted = curves.calibration(s)
+    observed, predicted = thresholds.calibration(s)
     ax = _axes(ax)
     ax.plot(predicted, observed, marker="o")
     ax.plot([0, 1], [0, 1], **_GUIDE)
-    if s.settings.task == "binary":
+    if thresholds.has_one_curve(s):
         return _unit_square(ax, "Calibration", "Mean predicted probability", "Share of positives")
     return _unit_square(ax, "Calibration of the top label", "Mean confidence", "Accuracy")
 

@@ -8,22 +8,24 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from streammetrics._declarations.catalogue import ALIASES, why_absent
+from streammetrics._declarations.metric import SHARE, Metric, Snapshot
+from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError
-from streammetrics._formulas.catalogue import ALIASES, choose, needs, why_absent
-from streammetrics._formulas.metric import Catalogue, Metric, Snapshot
 from streammetrics._inputs.keys import Label
-from streammetrics._results import classes, curves
-from streammetrics._results.tables import Table, Tabular
+from streammetrics._results import classes, thresholds
+from streammetrics._results.tables import Blurred, Tabular, TextTable
 from streammetrics._settings.checks import real
-from streammetrics._settings.settings import Settings, arguments_from_json
-from streammetrics._statistics.bundle import make_bundle
-from streammetrics._statistics.statistic import Moves
+from streammetrics._settings.settings import Settings
 from streammetrics._storage import container
+from streammetrics._storage.versions import version_for
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LARGEST_PRINTED_MATRIX = 12
+#: Bounds wider than this are worth a warning: for a share, and for any other value relative to its size.
+_WIDEST_BOUNDS, _WIDEST_RELATIVE_BOUNDS = 0.01, 0.03
 
 
 class _NoSuchCountError(InputError, AttributeError):
@@ -40,15 +42,24 @@ class Result(Tabular, Mapping[str, float]):
     __module__ = "streammetrics"
     __slots__ = ("_late", "_metrics", "_skipped", "_snapshot")
 
-    def __init__(self, snapshot: Snapshot, metrics: Catalogue, skipped: int = 0, late: int = 0) -> None:
-        self._snapshot, self._metrics, self._skipped, self._late = snapshot, metrics, skipped, late
+    def __init__(self, snapshot: Snapshot, skipped: int = 0, late: int = 0) -> None:
+        self._snapshot, self._metrics, self._skipped, self._late = snapshot, snapshot.task.metrics, skipped, late
 
     def __getitem__(self, key: str) -> float:
-        snapshot, metric = self._snapshot, self._metric(key)
-        if key not in snapshot.memo:
-            value = float(metric.value(snapshot)) if snapshot.totals.weight > 0 else math.nan
-            snapshot.memo[key] = math.nan if value != value else value  # one NaN object, so equal results are ==
-        return snapshot.memo[key]
+        s, name = self._snapshot, ALIASES.get(key, key)
+        if name not in self._metrics:
+            raise KeyError(why_absent(s.task, name))
+        if self._metrics[name].bounds and "blurred" not in s.task.doubts.causes and is_blurred(self, name):
+            s.task.doubts.warn(
+                "blurred",
+                "{} is blurred: the scores are too crowded for the sketch, and its exact value may be anywhere from "
+                "{:.4g} to {:.4g}. Raise max_bins, or read bounds()".format(name, *self.bounds(name)),
+            )
+        return s.value(name)
+
+    def _shown(self, key: str) -> float:
+        """The value for a table, which has its own way to say that it is blurred."""
+        return (Blurred if is_blurred(self, key) else float)(self._snapshot.value(key))
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and ALIASES.get(key, key) in self._metrics
@@ -58,12 +69,6 @@ class Result(Tabular, Mapping[str, float]):
 
     def __len__(self) -> int:
         return len(self._metrics)
-
-    def _metric(self, key: str) -> Metric:
-        name = ALIASES.get(key, key)
-        if name not in self._metrics:
-            raise KeyError(why_absent(self._snapshot.settings, name))
-        return self._metrics[name]
 
     @property
     def count(self) -> int:
@@ -97,7 +102,7 @@ class Result(Tabular, Mapping[str, float]):
 
     def _outcome(self, name: str) -> Any:
         try:
-            value = getattr(classes.outcomes(self._snapshot, name), name)
+            value = getattr(classes.counted(self._snapshot, name).outcomes(self._snapshot), name)
         except InputError as error:
             raise _NoSuchCountError(*error.args) from None
         return value.copy() if isinstance(value, np.ndarray) else value
@@ -139,12 +144,12 @@ class Result(Tabular, Mapping[str, float]):
     def per_output(self) -> Mapping[int, Mapping[str, float]]:
         """A regression's metrics for each output, by its position."""
         s = self._snapshot
-        if s.settings.task != "regression":
-            raise InputError(f"per_output() is for regression, and this is a {s.settings.task} result")
+        if not s.task.outputs:
+            raise InputError(f"per_output() is for regression, and this is a {s.task.name} result")
         parts = {name: metric.part for name, metric in self._metrics.items() if metric.part}
         return {
             output: {name: part(s, output) if s.totals.weight > 0 else math.nan for name, part in parts.items()}
-            for output in range(s.settings.n_outputs)
+            for output in range(s.task.outputs)
         }
 
     def fbeta(self, beta: float, *, average: Literal["macro", "micro", "weighted"] = "macro") -> float:
@@ -153,35 +158,34 @@ class Result(Tabular, Mapping[str, float]):
 
     def roc_curve(self, *, label: Label | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`(fpr, tpr, thresholds)`. With several classes, `label` picks the one set against the rest."""
-        return curves.roc(curves.ranked(self._snapshot, "roc_curve()", label))
+        return thresholds.roc(thresholds.curve_of(self._snapshot, "roc_curve()", label))
 
     def pr_curve(self, *, label: Label | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`(precision, recall, thresholds)`, with `label` as in `roc_curve`."""
-        return curves.precision_recall(curves.ranked(self._snapshot, "pr_curve()", label))
+        return thresholds.precision_recall(thresholds.curve_of(self._snapshot, "pr_curve()", label))
 
     def calibration_curve(self) -> tuple[np.ndarray, np.ndarray]:
         """`(observed share, mean probability)` for those of 15 equal bins that have rows."""
-        return curves.calibration(self._snapshot)
+        return thresholds.calibration(self._snapshot)
 
     def best_threshold(self, metric: str = "f1") -> float:
         """The bin edge at which a binary metric is highest; of equally good ones, the highest edge."""
-        return curves.best_threshold(self._snapshot, metric)
+        return thresholds.best_threshold(self._snapshot, metric)
 
     def at_threshold(self, threshold: float) -> Result:
         """The result at another threshold. One that would cut a bin moves down to its edge: see `.threshold`."""
-        snapshot = curves.at_threshold(self._snapshot, threshold)
-        return Result(snapshot, choose(snapshot.settings, snapshot.settings.metrics), self._skipped, self._late)
+        return Result(thresholds.at_threshold(self._snapshot, threshold), self._skipped, self._late)
 
     def _known(self, metric: str) -> Metric:
         if metric not in self:
-            raise InputError(why_absent(self._snapshot.settings, metric))
-        return self._metric(metric)
+            raise InputError(why_absent(self._snapshot.task, metric))
+        return self._metrics[ALIASES.get(metric, metric)]
 
     def bounds(self, metric: str) -> tuple[float, float]:
         """Where the value for these very rows must lie. The two are equal when it is exact."""
-        bounds = self._known(metric).bounds
-        if bounds is None or math.isnan(self[metric]):
-            return self[metric], self[metric]
+        bounds, value = self._known(metric).bounds, self._snapshot.value(ALIASES.get(metric, metric))
+        if bounds is None or math.isnan(value):
+            return value, value
         low, high = bounds(self._snapshot)
         return float(low), float(high)
 
@@ -202,29 +206,47 @@ class Result(Tabular, Mapping[str, float]):
 
         return plots.draw(self._snapshot, kind, ax)
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         s = self._snapshot
         notes = {"rows": self.count, "skipped": self._skipped, "late": self._late}
         note = ", ".join(f"{count:,} {name}" for name, count in notes.items() if count or name == "rows")
-        tables = [Table(("metric", "value"), list(self.items()), note)]
-        square = s.settings.task in ("binary", "multiclass") and s.settings.decides
-        if square and 0 < len(s.labels) <= _LARGEST_PRINTED_MATRIX:
+        tables = [TextTable(("metric", "value"), [(key, self._shown(key)) for key in self], note)]
+        counts = s.task.classes is not None and not s.task.classes.lacks
+        if counts and 0 < len(s.labels) <= _LARGEST_PRINTED_MATRIX and self.confusion_matrix().ndim == 2:
             rows = [(label, *row) for label, row in zip(s.labels, self.confusion_matrix().tolist(), strict=True)]
-            tables.append(Table(("actual \\ predicted", *s.labels), rows))
+            tables.append(TextTable(("actual \\ predicted", *s.labels), rows))
         return tables
 
     # A pickle holds the stored format and no internal class, so that it opens in later releases.
 
-    def __getstate__(self) -> bytes:
+    def __getstate__(self) -> Any:
         s = self._snapshot
         header = {"kind": "result", "settings": s.settings.to_json(), "skipped": self._skipped, "late": self._late}
-        learned = {"learned_labels": list(s.labels)} if s.settings.learns_labels else {}
-        return container.pack(header | learned, s.bundle.gather(Moves(np.array([s.slot]), np.array([0])), 1).dump())
+        learned = {"learned_labels": list(s.labels)} if s.task.learns_labels else {}
+        data = container.pack(header | learned, s.alone().dump(), version_for(s.settings))
+        return (data, s.task.user_metrics) if s.task.user_metrics else data
 
-    def __setstate__(self, data: bytes) -> None:
+    def __setstate__(self, state: Any) -> None:
+        data, functions = state if isinstance(state, tuple) else (state, ())
         header, arrays = container.unpack(data)
-        settings = Settings(**arguments_from_json(header["settings"]))
-        labels = header.get("learned_labels", settings.classes)
-        self._metrics, self._skipped, self._late = choose(settings, settings.metrics), header["skipped"], header["late"]
-        bundle = make_bundle(settings, needs(self._metrics), len(labels)).restored(arrays, 1)
-        self._snapshot = Snapshot(settings, labels, bundle, 0)
+        task = Task.restored(Settings.from_json(header["settings"]), functions)
+        labels, template = header.get("learned_labels", task.settings.classes), task.template
+        if task.learns_labels:
+            template = template.renumbered(np.arange(0), len(labels))
+        Result.__init__(
+            self, Snapshot(task, labels, template.restored(arrays, 1), 0), header["skipped"], header["late"]
+        )
+
+
+def snapshot_of(result: Result) -> Snapshot:
+    return result._snapshot
+
+
+def is_blurred(result: Result, key: str) -> bool:
+    """Whether a metric's bounds are so wide that its value could mislead."""
+    s, metric = result._snapshot, result._known(key)
+    if metric.bounds is None or s.is_exact():
+        return False
+    low, high = result.bounds(key)
+    scale = max(abs(low), abs(high))
+    return high - low > (_WIDEST_BOUNDS if metric.limits == SHARE else _WIDEST_RELATIVE_BOUNDS * scale)

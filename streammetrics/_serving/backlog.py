@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics._serving.join import Records, objects
+from streammetrics._inputs.arrays import objects
+from streammetrics._serving.join import Records
 
 # One record, as the fields of `Records`.
 _Single = tuple[int, int, float, bytes]

@@ -13,6 +13,7 @@ from streammetrics._serving.series import Family, accumulator_families, join_fam
 from streammetrics._serving.shared import Shared
 from streammetrics._serving.switching import quick_switching
 from streammetrics._tasks.accumulator import Accumulator
+from streammetrics._tasks.interface import blank_like
 
 
 class Collector:
@@ -45,10 +46,10 @@ class Collector:
     def describe(self) -> list[Any]:
         """The families without samples, so that registering does not touch the store."""
         if isinstance(self._source, Shared):
-            blank = self._source._writer.local._blank()
+            blank = blank_like(self._source._writer.local)
             families = [*accumulator_families(blank), *join_families(JoinStatus()), store_family(True)]
         else:
-            families = list(self._plain_families(self._source._blank()))
+            families = list(self._plain_families(blank_like(self._source)))
         return [self._metric(family._replace(samples=[])) for family in families]
 
     def collect(self) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics._errors import InputError, bad_row
-from streammetrics._inputs.arrays import as_key_array
+from streammetrics._inputs.containers import as_array
 
 LONGEST_ID = 4096
 _RULE = f"an id is an integer, a UUID, or a string or bytes of 1 to {LONGEST_ID:,} characters"
@@ -51,7 +51,7 @@ def id_keys(ids: Any) -> np.ndarray:
     if not isinstance(ids, list):
         if isinstance(ids, tuple):
             raise InputError(f"id is a tuple, but {_RULE}. For a batch, pass a list")
-        column = as_key_array(ids, "id").reshape(-1)
+        column = np.asarray(as_array(ids, "id", keys=True)).reshape(-1)
         if column.dtype.kind == "i":
             return column.astype(np.int64)
         ids = list(column) if column.dtype.kind in "mM" else column.tolist()

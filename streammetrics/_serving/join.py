@@ -17,7 +17,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -127,11 +127,6 @@ class Table(Protocol):
     def drop_oldest(self, matched: bool, through: float, at_least: int) -> int:
         """Drop the matched or the waiting entries up to the time `through`, and more if that is
         fewer than `at_least`. Returns how many went. Some overdue ones may be left for next time."""
-
-
-def objects(values: Sequence[Any]) -> np.ndarray:
-    """A flat array of these objects, even if they are sequences themselves."""
-    return np.fromiter(values, object, len(values))
 
 
 @kernel

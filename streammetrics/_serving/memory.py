@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from streammetrics._errors import FormatError
+from streammetrics._inputs.arrays import objects
 from streammetrics._serving.ids import id_keys
 from streammetrics._serving.join import (
     ABSENT,
@@ -22,7 +23,6 @@ from streammetrics._serving.join import (
     Records,
     Tally,
     join,
-    objects,
     sweep,
 )
 

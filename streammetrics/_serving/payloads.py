@@ -15,70 +15,75 @@ import json
 import math
 import struct
 import time as system_time
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics._declarations.task import Part
 from streammetrics._errors import FormatError, InputError, brief
-from streammetrics._inputs.arrays import Column
-from streammetrics._inputs.batch import Batch, Pair
-from streammetrics._inputs.keys import LONGEST_TEXT, Key, group_key, key_from_json, key_to_json
-from streammetrics._inputs.screen import Screen, score_range
+from streammetrics._inputs.arrays import Column, objects
+from streammetrics._inputs.batch import Batch, LinedUp
+from streammetrics._inputs.declared import Input
+from streammetrics._inputs.keys import Key, group_key, key_from_json, key_to_json
+from streammetrics._inputs.rules import Numbers, copy_checked, sum_to_one
+from streammetrics._inputs.screen import Screen
 from streammetrics._inputs.times import EARLIEST, LATEST, as_seconds, screen_times
 from streammetrics._inputs.vocabulary import Vocabulary
-from streammetrics._serving.join import LABEL, PREDICTION, Limits, Pairs, objects
+from streammetrics._intake.feeding import check_before_values, read_chunk
+from streammetrics._serving.join import LABEL, PREDICTION, Limits, Pairs
 from streammetrics._serving.memory import MemoryJoin
 from streammetrics._settings.windows import timed
 from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.binary import _positive_score
-from streammetrics._tasks.feeding import read_chunk
-from streammetrics._tasks.multiclass import Multiclass
+from streammetrics._tasks.interface import add_batch, task_of, trial_of
+from streammetrics._windows.kinds import new_state
 
 _NUMBER = struct.Struct("<d")
 _PLAIN_GROUPS = (type(None), str, int, tuple)
 
 
-class Rows(NamedTuple):
-    """Joined pairs, with any classes or outputs on the last axis."""
+class Joined(NamedTuple):
+    """Joined pairs: an array for each input, with any classes or outputs on the last axis."""
 
-    truth: np.ndarray
-    prediction: np.ndarray
+    inputs: list[np.ndarray]
     groups: list[Key]
     times: np.ndarray | None
 
     def update(self, accumulator: Accumulator) -> None:
-        pair = Pair(Column(self.truth, 1), Column(self.prediction, 1), (len(self.groups),))
+        rows = LinedUp([Column(values, 1) for values in self.inputs], (len(self.groups),))
         groups = None if self.groups.count(None) == len(self.groups) else self.groups
-        accumulator._feed(Batch(pair, None, groups, self.times))
+        add_batch(accumulator, Batch(rows, None, groups, self.times))
 
-    def split(self, groups: Collection[Key], other: Key) -> tuple[Rows, Rows]:
+    def split(self, groups: Collection[Key], other: Key) -> tuple[Joined, Joined]:
         """The rows of these groups, and the rest under the key `other`."""
         inside = np.array([key in groups for key in self.groups], bool)
         keys = [key for key in self.groups if key in groups], [other] * int((~inside).sum())
         first, second = (
-            Rows(self.truth[rows], self.prediction[rows], part, None if self.times is None else self.times[rows])
+            Joined([values[rows] for values in self.inputs], part, None if self.times is None else self.times[rows])
             for rows, part in zip((inside, ~inside), keys, strict=True)
         )
         return first, second
 
 
+def _width(declared: Input) -> int:
+    """How many numbers a payload has for this input. A label has none."""
+    return math.prod(declared.shapes[0]) if declared.shapes[0] or isinstance(declared.rule, Numbers) else 0
+
+
 class Payloads:
-    """Each half is checked by the template's own reader, beside a valid stand-in for the other half."""
+    """Each half is checked by the task itself, beside a valid stand-in for the other half."""
 
     def __init__(self, template: Accumulator) -> None:
-        self._settings = settings = template._settings
-        self._window = timed(settings.window)
-        self._for_predictions = self._for_truths = template._blank()
-        if settings.task == "multiclass":  # so that checking a label does not cost a row of scores
-            rules = {name: getattr(settings, name) for name in ("labels", "nan_policy", "ignore_label")}
-            self._for_truths = Multiclass(metrics=["accuracy"], **rules)
-        self._one_class = settings.task in ("binary", "multiclass")
-        width = settings.n_outputs if settings.task in ("binary", "regression") else len(settings.classes)
-        # How many numbers each half has. A label has none.
-        self._truth_width = 0 if self._one_class else width
-        self._prediction_width = 0 if self._one_class and settings.input == "labels" else width
-        self._scalars = settings.task == "binary" or (settings.task == "regression" and width == 1)
+        self._trial = trial_of(template)
+        self._task = task = task_of(self._trial)
+        self._window = timed(task.settings.window)
+        self._truth, self._prediction = task.inputs[0], task.inputs[-1]
+        self._joins = task.joins and len(task.inputs) == 2
+        self._truth_width, self._prediction_width = _width(self._truth), _width(self._prediction)
+        self._takes_truth, self._takes_prediction = (
+            declared.rule.recogniser() if self._joins and () in declared.shapes else lambda value: False
+            for declared in (self._truth, self._prediction)
+        )
         self._times = int(self._window is not None)
         #: Roughly how many bytes a payload takes.
         self.size = 8 * (self._prediction_width + 2)
@@ -87,7 +92,7 @@ class Payloads:
         """`predictions` for one row, with a short cut for values that are certainly valid."""
         moment = self._plain_time(time, now)
         if moment is not None and type(group) in _PLAIN_GROUPS:
-            if self._is_plain(self._for_predictions._plain_prediction, y_pred):
+            if _passes(self._takes_prediction, y_pred):
                 if self._prediction_width:
                     return moment + _NUMBER.pack(y_pred) + _keys_json(group_key(group))
                 return moment + _keys_json(group_key(group), group_key(y_pred))
@@ -96,20 +101,18 @@ class Payloads:
         return self.predictions(1, y_pred, group, time, now)[0]
 
     def label(self, y_true: Any) -> bytes:
-        if not self._is_plain(self._for_truths._plain_truth, y_true):
+        if not _passes(self._takes_truth, y_true):
             return self.labels(1, y_true)[0]
         return _NUMBER.pack(y_true) + _keys_json() if self._truth_width else _keys_json(group_key(y_true))
 
     def predictions(self, count: int, y_pred: Any, group: Any, time: Any, now: float) -> np.ndarray:
         window = self._window
-        if window is not None and time is None:
-            if window.clock == "event":
-                raise InputError('time= is required with clock="event"')
-            time = now
-        batch = self._checked(self._for_predictions, "y_pred", y_pred, count, group, time, now)
+        time = now if time is None and window is not None and window.clock == "wall" else time
+        batch = Batch(self._line_up(1, y_pred, count), None, group, time)
         if not count:
             return objects([])
-        values = batch.prediction.take(0, count)
+        self._check(batch, now)
+        values = batch.columns[1].take(0, count)
         numbers, keys = [], [objects([batch.group]) if batch.groups is None else batch.groups.take(0, count)]
         if window is not None and batch.times is not None:
             screen = Screen(0, omit=True)
@@ -117,49 +120,52 @@ class Payloads:
             numbers.append(times if screen.keep is None else np.where(screen.keep, times, math.nan))
         if self._prediction_width:
             scores = Screen(0, omit=True).floats("y_pred", values)
-            if self._settings.task == "binary" and scores.ndim == 2:
-                missing = np.isnan(scores).any(axis=1)
-                scores = np.where(missing, math.nan, _positive_score(scores, self._settings.input))
-            numbers.append(scores)
+            if (stored := self._task.waiting_form(1, scores)) is not scores:
+                stored = np.where(np.isnan(scores).any(axis=1), math.nan, stored)
+            numbers.append(stored)
         else:
             keys.append(values)
         return _pack(count, numbers, keys)
 
     def labels(self, count: int, y_true: Any) -> np.ndarray:
-        batch = self._checked(self._for_truths, "y_true", y_true, count, None, None, 0.0)
+        batch = Batch(self._line_up(0, y_true, count), time=system_time.time())
         if not count:
             return objects([])
-        values = batch.truth.take(0, count)
+        values = batch.columns[0].take(0, count)
         if self._truth_width:
+            self._check(batch, system_time.time())
             return _pack(count, [Screen(0, omit=True).floats("y_true", values)], [])
+        # Checked alone, a label does not cost a row of scores.
+        part = Part(batch.columns, 0, count, Screen(0, self._task.settings.nan_policy == "omit"))
+        self._task.ignore(part)
+        self._truth.rule.check("y_true", values, part.screen)
         return _pack(count, [], [values])
 
-    def decode(self, pairs: Pairs, now: float) -> Rows:
+    def decode(self, pairs: Pairs, now: float) -> Joined:
         try:
             numbers, keys = _unpack(pairs.predictions, self._times + self._prediction_width)
-            prediction = self._shaped(numbers[:, self._times :]) if self._prediction_width else keys[1]
+            prediction = _shaped(numbers[:, self._times :], self._prediction) if self._prediction_width else keys[1]
             truth_numbers, truth_keys = _unpack(pairs.labels, self._truth_width)
-            truth = self._shaped(truth_numbers) if self._truth_width else truth_keys[0]
+            truth = _shaped(truth_numbers, self._truth) if self._truth_width else truth_keys[0]
             groups = keys[0].tolist()
         except (ValueError, TypeError, IndexError) as error:
             raise FormatError("a waiting prediction or label in the store is damaged") from error
         if self._window is None:
-            return Rows(truth, prediction, groups, None)
+            return Joined([truth, prediction], groups, None)
         # The host that recorded the prediction may have a clock ahead of this one's.
         latest = now + self._window.max_future.total_seconds()
-        return Rows(truth, prediction, groups, np.minimum(numbers[:, 0], latest))
+        return Joined([truth, prediction], groups, np.minimum(numbers[:, 0], latest))
 
     def warm_up(self) -> None:
         """Put a row through the join and into a spare accumulator."""
-        if self._settings.task != "summary":
-            reader, now = self._for_predictions._reader, system_time.time()
-            truth, prediction = (column.take(0, 1)[0] for column in reader.pair(*reader.example())[:2])
+        if self._joins:
+            now = system_time.time()
+            truth, prediction = (column.take(0, 1)[0] for column in self._task.line_up(self._task.example()).columns)
             halves = [self.predictions(1, prediction, "a", now, now)[0], self.labels(1, truth)[0]]
+            self.prediction(prediction, "a", now, now)
             pairs = MemoryJoin(Limits(1, 1, 1)).add([PREDICTION, LABEL], [0, 0], halves, now)
-            self.decode(pairs, now).update(self._for_predictions._blank())
-
-    def _shaped(self, numbers: np.ndarray) -> np.ndarray:
-        return numbers[:, 0] if self._scalars else numbers
+            self.decode(pairs, now).update(self._trial)
+            self._trial.compute(reset=True)
 
     def _plain_time(self, time: Any, now: float) -> bytes | None:
         if self._window is None:
@@ -169,54 +175,62 @@ class Payloads:
 
     def _plain_scores(self, y_pred: Any) -> np.ndarray | None:
         """One row of `predict_proba` or of logits, as it is stored."""
-        settings, width = self._settings, len(self._settings.classes)
-        if settings.input == "labels" or settings.class_axis != -1:
+        rule, shape = self._prediction.rule, self._prediction.shapes[-1]
+        if not (self._joins and shape and isinstance(rule, Numbers) and self._task.settings.class_axis == -1):
             return None
         if type(y_pred) is list and set(map(type, y_pred)) == {float}:
             y_pred = np.array(y_pred)
-        if type(y_pred) is not np.ndarray or y_pred.dtype.kind != "f" or y_pred.shape not in ((width,), (1, width)):
+        if type(y_pred) is not np.ndarray or y_pred.dtype.kind != "f" or y_pred.shape not in (shape, (1, *shape)):
             return None
-        scores, (low, high) = y_pred.astype("<f8").reshape(1, width), score_range(settings.input)
-        if not low <= scores.min() <= scores.max() <= high:
+        scores = y_pred.astype("<f8").reshape(1, -1)
+        if not copy_checked(scores[0], *rule.limits, math.nan, scores[0], 0):
             return None
-        if settings.task == "binary":
-            return _positive_score(scores, settings.input)
-        doubtful = settings.task == "multiclass" and settings.input == "probabilities" and abs(scores.sum() - 1) > 0.01
-        return None if doubtful else scores
+        return None if self._prediction.sums_to_one and not sum_to_one(scores) else self._task.waiting_form(1, scores)
 
-    def _is_plain(self, test: Callable[[Any], bool], value: Any) -> bool:
-        if self._settings.learns_labels:
-            return (type(value) is str and len(value) <= LONGEST_TEXT) or (type(value) is int and abs(value) < 2**63)
-        return self._settings.task != "summary" and test(value)
+    def _check(self, batch: Batch, now: float) -> None:
+        state = new_state(self._task)
+        check_before_values(self._task, state, batch)
+        read_chunk(state, self._task, batch, 0, batch.size, now)
 
-    def _checked(
-        self, checker: Accumulator, name: str, values: Any, count: int, group: Any, time: Any, now: float
-    ) -> Batch:
-        if self._settings.task == "summary":
-            raise InputError("a Summary has one stream of values, so there are no predictions and labels to join")
-        batch = Batch(_pair(checker, name, values, count), None, group, time)
-        if count:
-            read_chunk(checker._new_state(), checker._reader, batch, 0, count, now)
-        return batch
+    def _line_up(self, position: int, values: Any, count: int) -> LinedUp:
+        """`values`, as the input at this position of `count` rows."""
+        task = self._task
+        if not self._joins:
+            raise InputError(f"a {task.name.capitalize()} has no single prediction and label for an id to join")
+        example = [column.take(0, 1)[0, ...] for column in task.line_up(task.example()).columns]
+        other = example[1 - position]
+        # One id's values may come with or without an axis of rows.
+        for leading in [(count,), ()] if count == 1 else [(count,)]:
+            stand_in = np.broadcast_to(other, (*leading, *other.shape)) if count else np.empty(0)
+            with contextlib.suppress(InputError):
+                rows = self._beside(stand_in, values, position)
+                if math.prod(rows.shape) == count and rows.columns[position].row_shape in (
+                    *task.inputs[position].shapes,
+                    *[()] * (not count),
+                ):
+                    return rows
+        each = example[position].size
+        raise InputError(
+            f"{task.inputs[position].name} must have {'one value' if each == 1 else f'{each} values'} for each id, "
+            f"and there {'is 1 id' if count == 1 else f'are {count:,} ids'}, but it is {brief(values)}"
+        )
+
+    def _beside(self, stand_in: np.ndarray, values: Any, position: int) -> LinedUp:
+        arrays: Sequence[Any] = self._task.convert([stand_in, values] if position else [values, stand_in])
+        if not position and not self._truth_width:  # a label's shape does not depend on where the classes lie
+            return LinedUp([Column(arrays[0], arrays[0].ndim)], arrays[0].shape)
+        return self._task.line_up(arrays)
 
 
-def _pair(checker: Accumulator, name: str, values: Any, count: int) -> Pair:
-    """`values`, as the half called `name` of `count` rows."""
-    reader = checker._reader
-    example = reader.pair(*reader.example())
-    row = (example.truth if name == "y_pred" else example.prediction).take(0, 1)[0, ...]
-    # One id's values may come with or without an axis of rows.
-    for leading in [(count,), ()] if count == 1 else [(count,)]:
-        stand_in = np.broadcast_to(row, (*leading, *row.shape)) if count else np.empty(0)
-        with contextlib.suppress(InputError):
-            pair = reader.pair(stand_in, values) if name == "y_pred" else reader.pair(values, stand_in)
-            if math.prod(pair.shape) == count:
-                return pair
-    each = (example.prediction if name == "y_pred" else example.truth).take(0, 1).size
-    raise InputError(
-        f"{name} must have {'one value' if each == 1 else f'{each} values'} for each id, "
-        f"and there {'is 1 id' if count == 1 else f'are {count:,} ids'}, but it is {brief(values)}"
-    )
+def _shaped(numbers: np.ndarray, declared: Input) -> np.ndarray:
+    return numbers.reshape(len(numbers), *declared.shapes[0])
+
+
+def _passes(test: Any, value: Any) -> bool:
+    try:
+        return bool(test(value))
+    except (TypeError, OverflowError):
+        return False
 
 
 @functools.lru_cache(maxsize=4096, typed=True)

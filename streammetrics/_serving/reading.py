@@ -7,9 +7,8 @@ from typing import NamedTuple
 from streammetrics._errors import FormatError
 from streammetrics._serving.join import JoinStatus
 from streammetrics._serving.stores import is_url, open_store
-from streammetrics._serving.stores.interface import patiently
-from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.loading import from_bytes
+from streammetrics._serving.stores.interface import retry_while_busy
+from streammetrics._tasks.accumulator import Accumulator, from_bytes
 
 
 class Pooled(NamedTuple):
@@ -33,14 +32,14 @@ class StoreReader:
     def names(self) -> list[str]:
         """The names in the store, sorted."""
         try:
-            return patiently(self._store.names)
+            return retry_while_busy(self._store.names)
         finally:
             self._store.disconnect()
 
     def read(self, name: str) -> Pooled:
         """The pooled accumulator and join status of one of `names()`."""
         try:
-            snapshot = patiently(lambda: self._store.read(name, "", time.time()))
+            snapshot = retry_while_busy(lambda: self._store.read(name, "", time.time()))
         finally:
             self._store.disconnect()
         if snapshot.state is None:

@@ -13,6 +13,7 @@ from streammetrics._results.result import Result
 from streammetrics._serving.join import JoinStatus
 from streammetrics._settings.windows import timed
 from streammetrics._tasks.accumulator import Accumulator
+from streammetrics._tasks.interface import task_of
 
 MOST_CONFUSION_SERIES = 100_000
 
@@ -38,7 +39,7 @@ def accumulator_families(accumulator: Accumulator) -> Iterator[Family]:
     by_group = [({"group": text}, groups[key]) for key, text in texts.items()]
     yield from _results(accumulator, pooled, by_group, "group_", ", by group")
     yield Family("skipped_rows_total", "Rows left out for a missing value.", [({}, pooled.skipped)])
-    if timed(accumulator._settings.window) is not None:
+    if timed(task_of(accumulator).settings.window) is not None:
         yield Family("late_rows_total", "Rows that arrived after their window.", [({}, pooled.late)])
 
 
@@ -56,7 +57,7 @@ def store_family(up: bool) -> Family:
 def _results(
     accumulator: Accumulator, pooled: Result, results: list[tuple[_Labels, Result]], prefix: str, scope: str
 ) -> Iterator[Family]:
-    settings = accumulator._settings
+    settings = task_of(accumulator).settings
     for key in pooled:
         # Prometheus keeps the suffix _sum for histograms and summaries.
         name = "sum_of_values" if key == "sum" else re.sub(r"\W", "_", key)
@@ -67,7 +68,7 @@ def _results(
         return
     yield Family(f"{prefix}rows_total", f"Rows counted{scope}.", counts)
     if hasattr(pooled, "tp"):  # which depends on the task, its threshold and the metrics kept
-        samples = _confusion(results, None if settings.task == "binary" else pooled.labels)
+        samples = _confusion(results, pooled.labels if np.ndim(pooled.tp) else None)
         yield Family(f"{prefix}confusion_total", f"True and false positives and negatives{scope}.", samples)
 
 

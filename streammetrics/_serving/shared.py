@@ -15,13 +15,13 @@ from streammetrics._inputs.times import duration
 from streammetrics._serving.flusher import Flusher
 from streammetrics._serving.ids import id_key, id_keys, is_one_id
 from streammetrics._serving.join import LABEL, PREDICTION, JoinStatus, Limits, Records
-from streammetrics._serving.local import is_empty, raise_deferred
 from streammetrics._serving.stores import open_store
 from streammetrics._serving.stores.interface import StoreError
 from streammetrics._serving.writer import Writer
 from streammetrics._settings.checks import whole
 from streammetrics._settings.windows import timed
 from streammetrics._tasks.accumulator import Accumulator
+from streammetrics._tasks.interface import blank_like, is_empty, raise_deferred, task_of
 
 if TYPE_CHECKING:
     from streammetrics._inputs.keys import Key
@@ -170,7 +170,7 @@ class Shared:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Shared({self._writer.local._blank()!r}, {self._writer.store.address!r}, name={self._writer.name!r})"
+        return f"Shared({blank_like(self._writer.local)!r}, {self._writer.store.address!r}, name={self._writer.name!r})"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Shared cannot be pickled or copied: make one in each process, on the same store")
@@ -208,7 +208,7 @@ class Shared:
 def _check_template(template: Accumulator) -> None:
     if not isinstance(template, Accumulator):
         raise InputError(f"template must be an accumulator, such as sm.Binary(), not {brief(template)}")
-    window = template._settings.window
+    window = task_of(template).settings.window
     if window is not None and timed(window) is None:
         raise InputError(
             f"{window!r} counts rows, and rows have no order across processes. "

@@ -18,13 +18,12 @@ from typing import NamedTuple
 from streammetrics._errors import InputError, MergeError, StreamMetricsError
 from streammetrics._serving.backlog import Backlog
 from streammetrics._serving.join import JoinStatus, Limits, Records, join, sweep
-from streammetrics._serving.local import take_rows
 from streammetrics._serving.log import Notice
-from streammetrics._serving.payloads import Payloads, Rows
-from streammetrics._serving.stores.interface import PATIENCE, Store, Transaction, patiently
+from streammetrics._serving.payloads import Joined, Payloads
+from streammetrics._serving.stores.interface import PATIENCE, Store, Transaction, retry_while_busy
 from streammetrics._serving.switching import quick_switching
-from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.loading import from_bytes
+from streammetrics._tasks.accumulator import Accumulator, from_bytes
+from streammetrics._tasks.interface import blank_like, is_empty, merge_pooling, restored_like, take_rows, task_of
 
 #: The group that holds the rows of groups past `max_groups`. It is part of the stored layouts.
 OTHER_GROUPS = "__other__"
@@ -45,7 +44,7 @@ _EMPTY = _Parcel(0, None, None, 0)
 
 class Writer:
     def __init__(self, template: Accumulator, store: Store, name: str, limits: Limits) -> None:
-        self.local = template._blank()
+        self.local = blank_like(template)
         self.payloads = Payloads(template)
         self.backlog = Backlog(store.most_records, self.payloads.size)
         self.store, self.name, self._limits = store, name, limits
@@ -56,7 +55,7 @@ class Writer:
 
     def start_afresh(self) -> None:
         """Become a new writer with nothing to flush, as a forked child must."""
-        self.local._detach()
+        take_rows(self.local)
         self.backlog.clear()
         self._id, self._process = os.urandom(12).hex(), os.getpid()
         self._numbered = self._dropped = 0
@@ -67,10 +66,10 @@ class Writer:
 
     def register(self) -> None:
         """Check the settings against the store's, or store them if the name is new."""
-        state = patiently(self._stored_state)
+        state = retry_while_busy(self._stored_state)
         if state is None:
             self.flush(even_if_empty=True)
-            state = patiently(self._stored_state)  # another writer may have been first
+            state = retry_while_busy(self._stored_state)  # another writer may have been first
         self._load(state)
 
     def flush(self, patience: float = PATIENCE, *, even_if_empty: bool = False) -> None:
@@ -79,7 +78,7 @@ class Writer:
             self._collect()
             goal = self.backlog.added
         try:
-            while not patiently(partial(self._send, goal, even_if_empty), patience):
+            while not retry_while_busy(partial(self._send, goal, even_if_empty), patience):
                 even_if_empty = False
                 time.sleep(0.01)  # so that other writers and readers get a turn
         except StreamMetricsError:
@@ -108,10 +107,10 @@ class Writer:
                 unsent = self._parcel is not None and self._parcel.number > snapshot.receipt
                 for rows in (self._parcel.rows if self._parcel and unsent else None, self._rows):
                     if rows is not None:
-                        pooled._absorb(rows, overflow=OTHER_GROUPS)
+                        merge_pooling(pooled, rows, OTHER_GROUPS)
                 return pooled, snapshot.tally.status(snapshot.overdue)
 
-        return patiently(attempt)
+        return retry_while_busy(attempt)
 
     @property
     def has_records(self) -> bool:
@@ -138,22 +137,22 @@ class Writer:
 
     def _load(self, state: bytes | None) -> Accumulator:
         if state is None:
-            return self.local._blank()
-        pooled = from_bytes(state)
+            return blank_like(self.local)
         try:
-            pooled._settings.check_same(self.local._settings)
+            task_of(from_bytes(state)).settings.check_same(task_of(self.local).settings)
+            return restored_like(self.local, state)
         except MergeError as error:
             raise MergeError(
                 f"{self.name!r} in the store {self.store.address} has other settings than this template: "
                 f"{error}. Use the stored settings, or a new name"
             ) from None
-        return pooled
 
     def _collect(self) -> None:
-        new = take_rows(self.local)
+        if is_empty(new := take_rows(self.local)):
+            return
         if self._rows is None:
             self._rows = new
-        elif new is not None:
+        else:
             self._merge(self._rows, new)
 
     def _send(self, goal: int, even_if_empty: bool) -> bool:
@@ -207,12 +206,12 @@ class Writer:
 
     def _merge(self, pooled: Accumulator, rows: Accumulator) -> None:
         try:
-            if pooled._absorb(rows, overflow=OTHER_GROUPS):
+            if merge_pooling(pooled, rows, OTHER_GROUPS):
                 self._log_overflow()
         except (MergeError, InputError) as error:
             self._refuse(rows.compute().count, error)
 
-    def _count(self, pooled: Accumulator, rows: Rows) -> None:
+    def _count(self, pooled: Accumulator, rows: Joined) -> None:
         """Add joined pairs, in their own groups as far as there is room."""
         try:
             rows.update(pooled)
@@ -220,13 +219,13 @@ class Writer:
         except InputError:
             pass
         own = dict.fromkeys(key for key in pooled.compute_groups() if key != OTHER_GROUPS)
-        fitting = set([*(own | dict.fromkeys(rows.groups))][: pooled._settings.max_groups])
+        fitting = set([*(own | dict.fromkeys(rows.groups))][: task_of(pooled).settings.max_groups])
         inside, outside = rows.split(fitting, OTHER_GROUPS)
         if outside.groups:
             self._log_overflow()
         scratch = pooled.copy()
         for part in (inside, outside):
-            scratch._detach()  # leaves the event clock, by which rows are late
+            take_rows(scratch)  # leaves the event clock, by which rows are late
             try:
                 part.update(scratch)
             except InputError as error:
@@ -235,7 +234,7 @@ class Writer:
                 self._merge(pooled, scratch)
 
     def _log_overflow(self) -> None:
-        limit = self.local._settings.max_groups
+        limit = task_of(self.local).settings.max_groups
         self._overflow.warn(
             "%r has more than max_groups=%d groups: the rest are pooled as %r", self.name, limit, OTHER_GROUPS
         )

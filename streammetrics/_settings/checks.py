@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import enum
 import math
 import numbers
 import operator
@@ -10,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from streammetrics._errors import InputError, brief
-from streammetrics._inputs.keys import Label, label_key
+from streammetrics._inputs.keys import Label, key_order, label_key
 
 INPUT_KINDS = ("labels", "probabilities", "logits", "scores")
 
@@ -43,7 +44,11 @@ def suggestion(value: Any, choices: Iterable[str]) -> str:
     """A sentence naming the nearest choice, or nothing."""
     import difflib
 
-    nearest = difflib.get_close_matches(str(value)[:100].lower(), list(choices), n=1, cutoff=0.5)
+    # A name that is the start of a longer one is a better guess than one that only shares some letters.
+    text, choices = str(value)[:100].lower(), list(choices)
+    longer = [choice for choice in choices if len(text) > 2 and f"_{text}_" in f"_{choice}_"]
+    nearest = difflib.get_close_matches(text, choices, n=1, cutoff=0.8) or longer
+    nearest = nearest or difflib.get_close_matches(text, [c for c in choices if c[:2] == text[:2]], n=1, cutoff=0.7)
     return f". Did you mean {nearest[0]!r}?" if nearest else ""
 
 
@@ -60,6 +65,8 @@ def label_set(labels: Any, fewest: int, most: int) -> int | tuple[Label, ...]:
     """A count, or distinct labels in order. The labels 0, 1, 2... are the same as their count."""
     if getattr(labels, "ndim", None) == 0:
         labels = labels.item()
+    if isinstance(labels, enum.EnumMeta):
+        labels = list(labels)
     if isinstance(labels, Mapping):
         raise InputError("labels is a mapping, which could mean its keys or its values. List them in column order")
     if isinstance(labels, numbers.Number):
@@ -73,6 +80,17 @@ def label_set(labels: Any, fewest: int, most: int) -> int | tuple[Label, ...]:
     if len(set(keys)) < len(keys):
         raise InputError(f"labels lists {brief(collections.Counter(keys).most_common(1)[0][0])} more than once")
     return len(keys) if all(type(key) is int and key == i for i, key in enumerate(keys)) else keys
+
+
+def excluded_labels(excluded: Any, labels: int | tuple[Label, ...] | None) -> tuple[Label, ...]:
+    keys = tuple(sorted(set(map(label_key, several(excluded))), key=key_order))
+    if labels is not None:
+        known = range(labels) if isinstance(labels, int) else labels
+        if unknown := [key for key in keys if (isinstance(key, str) and isinstance(known, range)) or key not in known]:
+            raise InputError(f"exclude_labels has {brief(unknown[0])}, which is not one of the labels")
+        if len(keys) == len(known):
+            raise InputError("exclude_labels lists every label, which leaves nothing to average")
+    return keys
 
 
 def threshold_for(kind: str, threshold: Any) -> float | None:

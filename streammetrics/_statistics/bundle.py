@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import functools
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from streammetrics._settings.settings import Settings
-from streammetrics._statistics.counts import BinaryCounts, ClassCounts, Counts
-from streammetrics._statistics.moments import Moments
+from streammetrics._errors import InputError
+from streammetrics._jit.steps import Step, commit
 from streammetrics._statistics.rows import Placed, Rows
-from streammetrics._statistics.sketch import Sketch
-from streammetrics._statistics.statistic import BaseStatistic, Moves, Statistic, demand
-from streammetrics._statistics.sums import Calibration, Sums
+from streammetrics._statistics.statistic import BaseStatistic, Moves, demand
+
+
+@functools.cache
+def largest_state() -> int:
+    """The most bytes of slots: a third of the memory, since a read and a large batch each take a copy."""
+    known = "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ())
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3 if known else 1 << 36
+
+
+class TooLargeError(InputError, MemoryError):
+    """The state would not fit in memory."""
 
 
 class Bundle:
@@ -28,6 +38,10 @@ class Bundle:
     def base(self) -> BaseStatistic:
         return self.members["base"]
 
+    @property
+    def slot_bytes(self) -> int:
+        return sum([member.slot_bytes for member in self.members.values()])
+
     def blank(self, slots: int = 0) -> Bundle:
         twin = Bundle({name: member.blank() for name, member in self.members.items()})
         twin.reserve(slots)
@@ -38,26 +52,45 @@ class Bundle:
 
     def reserve(self, slots: int) -> None:
         if slots > self.slots:
-            slots = max(slots, self.slots * 3 // 2)
-            for member in self.members.values():
-                member.reserve(slots)
+            room = largest_state() // max(self.slot_bytes, 1) if slots > 1 else 1
+            try:
+                if slots > room:
+                    raise MemoryError
+                slots = max(slots, min(room, self.slots * 3 // 2))
+                for member in self.members.values():
+                    member.reserve(slots)
+            except MemoryError:
+                raise TooLargeError(
+                    f"{slots:,} groups or panes of {self.slot_bytes / 1e6:.3g} MB each need "
+                    f"{slots * self.slot_bytes / 1e9:.3g} GB, which is too much for this machine's memory. "
+                    "Use fewer groups, panes or classes"
+                ) from None
             self.slots = slots
 
     def prepare_for(self, parent: Bundle) -> None:
         for name, member in self.members.items():
             member.prepare_for(parent.members[name])
 
-    def add(self, rows: Rows, slots: int | np.ndarray) -> None:
-        placed = Placed(rows, slots)
+    def add(self, rows: Rows, slots: int | np.ndarray, also: Iterable[Step] = ()) -> None:
+        """Add to every statistic, and take the steps `also`, as one change."""
+        placed, steps = Placed(rows, slots), list(also)
         for member in self.members.values():
-            member.add(placed)
+            steps += member.plan_add(placed)
+        self._commit(steps)
+
+    def merge(self, other: Bundle, moves: Moves, also: Iterable[Step] = ()) -> None:
+        steps = list(also)
+        for name, member in self.members.items():
+            steps += member.plan_merge(other.members[name], moves)
+        self._commit(steps)
+
+    def _commit(self, steps: list[Step]) -> None:
+        commit(steps)
+        for member in self.members.values():
+            member.finish()
 
     def accepts(self, rows: Rows) -> bool:
         return all(member.accepts(rows) for member in self.members.values())
-
-    def merge(self, other: Bundle, moves: Moves) -> None:
-        for name, member in self.members.items():
-            member.merge(other.members[name], moves)
 
     def gather(self, moves: Moves, slots: int) -> Bundle:
         """A new bundle of this many slots, filled from this one."""
@@ -66,8 +99,9 @@ class Bundle:
         return result
 
     def renumbered(self, positions: np.ndarray, classes: int) -> Bundle:
-        """With the classes renumbered. Labels are only learned where the base alone depends on them."""
-        return Bundle(self.members | {"base": self.members["base"].renumbered(positions, classes)}, self.slots)
+        return Bundle(
+            {name: member.renumbered(positions, classes) for name, member in self.members.items()}, self.slots
+        )
 
     def dump(self) -> dict[str, np.ndarray]:
         return {
@@ -78,7 +112,7 @@ class Bundle:
         """A bundle like this one, holding stored arrays."""
         parts: dict[str, dict[str, np.ndarray]] = {name: {} for name in self.members}
         for key, array in arrays.items():
-            name, _, part = key.partition(".")
+            name, _, part = key.rpartition(".")
             demand(name in parts, "it holds a statistic that its metrics do not use")
             parts[name][part] = array
         result = self.blank()
@@ -86,37 +120,3 @@ class Bundle:
             member.restore(parts[name], slots)
         result.slots = slots
         return result
-
-
-def make_bundle(settings: Settings, needs: Collection[str], classes: int | None = None) -> Bundle:
-    """Empty statistics for these names. `classes` replaces the number of labels where they are learned."""
-    width = len(settings.classes) if classes is None else classes
-    return Bundle({name: _make(name, settings, width) for name in ("base", *sorted(needs))})
-
-
-def _make(name: str, settings: Settings, classes: int) -> Statistic:
-    mirrored, max_bins = settings.input == "probabilities", settings.max_bins
-    match settings.task, name:
-        case "binary", "base":
-            return BinaryCounts()
-        case "multiclass", "base":
-            return ClassCounts(classes)
-        case "multilabel", "base":
-            return Counts(classes + 1, "mistakes")
-        case _, "base":
-            return Moments(settings.n_outputs)
-        case _, "labels":
-            return BinaryCounts(classes)
-        case _, "top_k":
-            return Counts(len(settings.top_k) + 1, "top_k")
-        case task, "calibration":
-            return Calibration("actual" if task == "binary" else "correct")
-        case "binary", "sketch":
-            return Sketch("score", "actual", 1, mirrored, max_bins)
-        case task, "sketch" if task in ("multiclass", "multilabel"):
-            return Sketch("score", "one_hot" if task == "multiclass" else "actual", classes, mirrored, max_bins)
-        case task, "sketch":
-            return Sketch("value" if task == "summary" else "absolute_error", None, settings.n_outputs, False, max_bins)
-        case "multilabel", _:  # a ratio for each row, and whether it is undefined
-            return Sums(name, 2)
-    return Sums(name, settings.n_outputs)

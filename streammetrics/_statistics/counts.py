@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streammetrics._jit.kernel import In, Out, helper, kernel
+from streammetrics._jit.kernel import In, Out, helper, kernel, step
+from streammetrics._jit.steps import Step
 from streammetrics._jit.vector_math import accumulate, product, stack_zeros
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.statistic import (
@@ -34,16 +35,26 @@ def _times(a: int, b: int) -> np.uint64:
 
 
 @kernel
-def _tally(major: In, stride: int, minor: In | None, slots: In | None, amounts: In | None, table: Out) -> None:
+def _tally(
+    major: In, stride: int, minor: In | None, slots: In | None, amounts: In | None,
+    rows: Out, weights: Out | None, squares: Out | None,
+) -> None:  # fmt: skip
     # Working out a block's cells apart vectorises that half. Unsigned indices spare numba its test for negative ones.
-    cells, flat = stack_zeros(1, _BLOCK, np.uint64)[0], table.reshape(table.size)
+    cells, size = stack_zeros(1, _BLOCK, np.uint64)[0], rows.size
     for start in range(0, major.size, _BLOCK):
         first, count = np.uint64(start), np.uint64(min(_BLOCK, major.size - start))
         for j in range(count):
             cell = _times(major[first + j], stride) + np.uint64(0 if minor is None else minor[first + j])
-            cells[j] = cell if slots is None else cell + _times(slots[first + j], table.shape[1])
+            cells[j] = cell if slots is None else cell + _times(slots[first + j], rows.shape[1])
+        flat = rows.reshape(size)
         for j in range(count):
-            flat[cells[j]] += 1 if amounts is None else amounts[first + j]
+            flat[cells[j]] += 1
+        if weights is not None and squares is not None:
+            flat_weights, flat_squares = weights.reshape(size), squares.reshape(size)
+            for j in range(count):
+                amount = 1.0 if amounts is None else amounts[first + j]
+                flat_weights[cells[j]] += amount
+                flat_squares[cells[j]] += amount * amount
 
 
 @helper
@@ -55,8 +66,8 @@ def _as_integer(value: Any) -> Any:
 
 
 @kernel
-def count_binary(actual: In, predicted: In, table: Out, slot: int) -> bool:
-    """`_tally` for one slot of unweighted 0s and 1s. Any other value leaves the table alone and gives False."""
+def _count_binary(actual: In, predicted: In, slot: int, rows: Out, weights: Out | None, squares: Out | None) -> bool:
+    """`_tally` for one slot of unweighted 0s and 1s. Any other value changes nothing and gives False."""
     positives = alarms = hits = stray = 0
     for i in range(actual.size):
         a_bits, p_bits = _as_integer(actual[i]), _as_integer(predicted[i])
@@ -66,19 +77,20 @@ def count_binary(actual: In, predicted: In, table: Out, slot: int) -> bool:
         hits += a_bits & p_bits
     if stray & ~1:
         return False
-    table[slot, 0] += actual.size - positives - alarms + hits
-    table[slot, 1] += alarms - hits
-    table[slot, 2] += positives - hits
-    table[slot, 3] += hits
+    for cell, count in enumerate((actual.size - positives - alarms + hits, alarms - hits, positives - hits, hits)):
+        rows[slot, cell] += count
+        if weights is not None and squares is not None:
+            weights[slot, cell] += count
+            squares[slot, cell] += count
     return True
 
 
 @kernel
-def _weigh_binary(actual: In, predicted: In, amounts: In | None, weights: Out, squares: Out) -> None:
+def _weigh_binary(actual: In, predicted: In, amounts: In, weights: Out, squares: Out) -> None:
     """`_tally` for one slot's weights and squared weights, in registers and so vectorised."""
     tn = fp = fn = tp = tn2 = fp2 = fn2 = tp2 = 0.0
     for i in range(actual.size):
-        w = 1.0 if amounts is None else amounts[i]
+        w = amounts[i]
         positive = w * actual[i]  # each of these is exactly w or 0
         hit, alarm = positive * predicted[i], (w - positive) * predicted[i]
         miss, quiet = positive - hit, w - positive - alarm
@@ -91,8 +103,10 @@ def _weigh_binary(actual: In, predicted: In, amounts: In | None, weights: Out, s
 
 
 @kernel
-def count_classes(actual: In, predicted: In, classes: int, table: Out) -> bool:
-    """`_tally` for the first slot's matrix. Anything but a class number leaves it alone and gives False."""
+def _count_classes(
+    actual: In, predicted: In, classes: int, rows: Out, weights: Out | None, squares: Out | None
+) -> bool:
+    """`_tally` for the first slot's matrix. Anything but a class number changes nothing and gives False."""
     valid = 0
     for i in range(actual.size):
         a, p = actual[i], predicted[i]
@@ -100,8 +114,28 @@ def count_classes(actual: In, predicted: In, classes: int, table: Out) -> bool:
     if valid < actual.size:
         return False
     for i in range(actual.size):
-        table[0, np.uint64(np.int64(actual[i]) * classes + np.int64(predicted[i]))] += 1
+        cell = np.uint64(np.int64(actual[i]) * classes + np.int64(predicted[i]))
+        rows[0, cell] += 1
+        if weights is not None and squares is not None:
+            weights[0, cell] += 1
+            squares[0, cell] += 1
     return True
+
+
+@kernel
+def _count_labels(
+    actual: In, predicted: In, slots: In | None, amounts: In | None, rows: Out, weights: Out | None, squares: Out | None
+) -> None:
+    """`_tally` for rows of labels. A truth of -1 is unknown, and is not counted."""
+    for i in range(actual.shape[0]):
+        slot, amount = np.uint64(0 if slots is None else slots[i]), 1.0 if amounts is None else amounts[i]
+        for j in range(actual.shape[1]):
+            if actual[i, j] >= 0:
+                cell = np.uint64(4 * j + 2 * actual[i, j] + predicted[i, j])
+                rows[slot, cell] += 1
+                if weights is not None and squares is not None:
+                    weights[slot, cell] += amount
+                    squares[slot, cell] += amount * amount
 
 
 @kernel
@@ -121,7 +155,7 @@ class Tallies(NamedTuple):
 
 
 class Counts(BaseStatistic):
-    """Rows in each of `width` cells, the cell being the value in `column`.
+    """Rows in each of `width` cells, the cell being the value in its column.
 
     Sums of weights and of squared weights join the int64 counts when the first weight arrives.
     """
@@ -130,60 +164,59 @@ class Counts(BaseStatistic):
     weights: np.ndarray | None
     squares: np.ndarray | None
 
-    def __init__(self, width: int, column: str = "") -> None:
-        self.width, self._column = width, column
+    def __init__(self, width: int, *columns: str) -> None:
+        self.width, self.columns = width, columns
         self.clear()
+
+    @property
+    def slot_bytes(self) -> int:
+        return self.width * (8 if self.weights is None else 24)
 
     def clear(self) -> None:
         self.rows = np.zeros((0, self.width), np.int64)
         self.weights = self.squares = None
 
     def reserve(self, slots: int) -> None:
-        self.rows = extended(self.rows, slots)
-        if self.weights is not None and self.squares is not None:
-            self.weights, self.squares = extended(self.weights, slots), extended(self.squares, slots)
+        vars(self).update({name: extended(table, slots) for name, table in self.dump().items()})
 
     def _weighted(self) -> tuple[np.ndarray, np.ndarray]:
         if self.weights is None or self.squares is None:
             self.weights, self.squares = self.rows.astype(np.float64), self.rows.astype(np.float64)
         return self.weights, self.squares
 
-    def add(self, placed: Placed) -> None:
-        self._count(placed.rows.columns[self._column], 1, None, placed.slots, placed.rows.weight)
+    def plan_add(self, placed: Placed) -> list[Step]:
+        return self._plan(_tally, (*placed.rows.of(self), 1, None), placed.slots, placed.rows.weight)
 
     def accepts(self, rows: Rows) -> bool:
-        return between(rows.columns[self._column], 0, self.width - 1)
+        return between(*rows.of(self), 0, self.width - 1)
 
-    def _count(
-        self,
-        major: np.ndarray,
-        stride: int,
-        minor: np.ndarray | None,
-        slots: int | np.ndarray,
-        weight: np.ndarray | None,
-    ) -> None:
-        """Count each row in cell `major * stride + minor`."""
-        tables: list[tuple[np.ndarray, np.ndarray | None]] = [(self.rows, None)]
-        if weight is not None or self.weights is not None:
-            tables += zip(self._weighted(), (weight, None if weight is None else weight * weight), strict=True)
-        for table, amounts in tables:
-            if not isinstance(slots, int):
-                _tally(major, stride, minor, slots, amounts, table)
-            elif amounts is None or self.width > len(major):
-                _tally(major, stride, minor, None, amounts, table[slots : slots + 1])
-            else:  # summing the batch apart keeps its weights from being rounded against a large total
-                subtotal = np.zeros((1, self.width))
-                _tally(major, stride, minor, None, amounts, subtotal)
-                table[slots] += subtotal[0]
+    def _plan(self, count: Any, cells: tuple[Any, ...], slots: int | np.ndarray, weight: Any) -> list[Step]:
+        """The steps of a kernel like `_tally`, whose first arguments are `cells`."""
+        if weight is not None:
+            self._weighted()
+        if not isinstance(slots, int):
+            return [step(count, *cells, slots, weight, self.rows, self.weights, self.squares)]
+        tables = [
+            None if table is None else table[slots : slots + 1] for table in (self.rows, self.weights, self.squares)
+        ]
+        if weight is None or self.width > len(weight):
+            return [step(count, *cells, None, weight, *tables)]
+        # Summing the batch apart keeps its weights from being rounded against a large total.
+        subtotals = list(map(np.zeros_like, tables))
+        count(*cells, None, weight, *subtotals)
+        return [(np.add, table, subtotal, table) for table, subtotal in zip(tables, subtotals, strict=True)]
 
-    def merge(self, other: Self, moves: Moves) -> None:
+    def plan_merge(self, other: Self, moves: Moves) -> list[Step]:
         source, target, factor = moves
+        steps = [step(_add_slots, other.rows, source, target, None, self.rows)]
         if factor is not None or self.weights is not None or other.weights is not None:
             their_weights, their_squares = (np.asarray(sums, np.float64) for sums in other.tallies(slice(None))[1:])
             weights, squares = self._weighted()
-            _add_slots(their_weights, source, target, factor, weights)
-            _add_slots(their_squares, source, target, None if factor is None else factor * factor, squares)
-        _add_slots(other.rows, source, target, None, self.rows)
+            steps.append(step(_add_slots, their_weights, source, target, factor, weights))
+            steps.append(
+                step(_add_slots, their_squares, source, target, None if factor is None else factor**2, squares)
+            )
+        return steps
 
     def tallies(self, slot: int | slice) -> Tallies:
         rows = self.rows[slot]
@@ -221,29 +254,42 @@ class Counts(BaseStatistic):
 
 
 class BinaryCounts(Counts):
-    """Cells tn, fp, fn, tp, for each of `labels` columns."""
+    """Cells tn, fp, fn, tp."""
 
-    def __init__(self, labels: int = 1) -> None:
-        super().__init__(4 * labels)
+    def __init__(self) -> None:
+        super().__init__(4, "actual", "predicted")
 
-    def add(self, placed: Placed) -> None:
-        (columns, weight), slots = placed.rows, placed.slots
-        actual, predicted = columns["actual"], columns["predicted"]
-        if actual.ndim == 2:
-            labels = actual.shape[1]
-            cells = np.arange(0, 4 * labels, 4, dtype=np.int32) + (2 * actual + predicted)
-            slots = slots if isinstance(slots, int) else slots.repeat(labels)
-            self._count(cells.reshape(-1), 1, None, slots, None if weight is None else weight.repeat(labels))
-        elif isinstance(slots, int):
-            if weight is not None or self.weights is not None:
-                weights, squares = self._weighted()
-                _weigh_binary(actual, predicted, weight, weights[slots], squares[slots])
-            count_binary(actual, predicted, self.rows, slots)
-        else:
-            self._count(actual, 2, predicted, slots, weight)
+    def add_directly(self, actual: np.ndarray, predicted: np.ndarray) -> bool:
+        return _count_binary(actual, predicted, 0, self.rows, self.weights, self.squares)
+
+    def plan_add(self, placed: Placed) -> list[Step]:
+        (actual, predicted), weight, slots = placed.rows.of(self), placed.rows.weight, placed.slots
+        if not isinstance(slots, int):
+            return self._plan(_tally, (actual, 2, predicted), slots, weight)
+        if weight is None:
+            return [step(_count_binary, actual, predicted, slots, self.rows, self.weights, self.squares)]
+        weights, squares = self._weighted()
+        return [
+            step(_count_binary, actual, predicted, slots, self.rows, None, None),
+            step(_weigh_binary, actual, predicted, weight, weights[slots], squares[slots]),
+        ]
 
     def accepts(self, rows: Rows) -> bool:
-        return between(rows.columns["actual"], 0, 1) and between(rows.columns["predicted"], 0, 1)
+        return all(between(column, 0, 1) for column in rows.of(self))
+
+
+class LabelCounts(Counts):
+    """Cells tn, fp, fn, tp for each of several labels."""
+
+    def __init__(self, labels: int) -> None:
+        super().__init__(4 * labels, "actual", "predicted")
+
+    def plan_add(self, placed: Placed) -> list[Step]:
+        return self._plan(_count_labels, tuple(placed.rows.of(self)), placed.slots, placed.rows.weight)
+
+    def accepts(self, rows: Rows) -> bool:
+        actual, predicted = rows.of(self)
+        return between(actual, -1, 1) and between(predicted, 0, 1)
 
 
 class ClassCounts(Counts):
@@ -252,22 +298,27 @@ class ClassCounts(Counts):
     def __init__(self, classes: int) -> None:
         self.classes = classes
         self.has_matrix = classes <= LARGEST_MATRIX
-        super().__init__(classes * (classes if self.has_matrix else 3))
+        super().__init__(classes * (classes if self.has_matrix else 3), "actual", "predicted")
 
-    def add(self, placed: Placed) -> None:
-        (columns, weight), slots = placed.rows, placed.slots
-        actual, predicted = columns["actual"], columns["predicted"]
+    def add_directly(self, actual: np.ndarray, predicted: np.ndarray) -> bool:
+        suits = actual.size <= 1 << 18  # a larger batch gains more from threads
+        return suits and _count_classes(actual, predicted, self.classes, self.rows, self.weights, self.squares)
+
+    def plan_add(self, placed: Placed) -> list[Step]:
+        (actual, predicted), weight, slots = placed.rows.of(self), placed.rows.weight, placed.slots
         if self.has_matrix:
-            self._count(actual, self.classes, predicted, slots, weight)
-            return
+            return self._plan(_tally, (actual, self.classes, predicted), slots, weight)
         missed = actual != predicted
-        self._count(actual, 3, missed.astype(np.int32), slots, weight)
         wrong = predicted[missed]
-        slots = slots if isinstance(slots, int) else slots[missed]
-        self._count(wrong, 3, np.full(len(wrong), 2, np.int32), slots, None if weight is None else weight[missed])
+        return self._plan(_tally, (actual, 3, missed.astype(np.int32)), slots, weight) + self._plan(
+            _tally,
+            (wrong, 3, np.full(len(wrong), 2, np.int32)),
+            slots if isinstance(slots, int) else slots[missed],
+            None if weight is None else weight[missed],
+        )
 
     def accepts(self, rows: Rows) -> bool:
-        return all(between(rows.columns[name], 0, self.classes - 1) for name in ("actual", "predicted"))
+        return all(between(column, 0, self.classes - 1) for column in rows.of(self))
 
     def _each_row_once(self, cells: np.ndarray) -> np.ndarray:
         if self.has_matrix:
@@ -285,9 +336,9 @@ class ClassCounts(Counts):
         misses = np.where(np.eye(self.classes, dtype=bool), 0.0, matrix)  # subtracting would round them away
         return np.stack([hits, misses.sum(axis=-1), misses.sum(axis=-2)], axis=-1)
 
-    def renumbered(self, positions: np.ndarray, classes: int) -> ClassCounts:
-        """A copy with `classes` classes, in which class `c` has become `positions[c]`."""
-        result = ClassCounts(classes)
+    def renumbered(self, positions: np.ndarray, classes: int) -> Self:
+        result = type(self)(classes)
+        result.columns = self.columns
         known = min(len(positions), self.classes)
         positions = positions[:known]
         for name, cells in self.dump().items():

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streammetrics._inputs.screen import LARGEST
-from streammetrics._jit.kernel import In, Out, helper, kernel
+from streammetrics._inputs.rules import LARGEST
+from streammetrics._jit.kernel import In, Out, helper, kernel, step
+from streammetrics._jit.steps import Step
 from streammetrics._jit.vector_math import accumulate, add_compensated, larger, product, smaller, stack_zeros
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.statistic import (
@@ -157,7 +158,7 @@ def _add_runs(
 
 
 @kernel
-def add_if_ordinary(prediction: In, truth: In | None, rows: Out, moments: Out) -> bool:
+def _add_if_ordinary(prediction: In, truth: In | None, rows: Out, moments: Out) -> bool:
     """`_add_runs` for the first slot and unchecked values. NaN or a huge value changes nothing and gives False."""
     block, batch = stack_zeros(_FIELDS, 2, np.float64), stack_zeros(_FIELDS, 2, np.float64)
     _fold(prediction, truth, None, np.int64(0), prediction.size, block, batch)
@@ -177,9 +178,15 @@ def _add_slots(source: In, sources: In, targets: In, factors: In, moments: Out) 
 
 
 class Moments(BaseStatistic):
-    def __init__(self, outputs: int) -> None:
-        self._outputs = outputs
+    """Its columns are the values and, if there is one, the truth that they predict."""
+
+    def __init__(self, outputs: int, *columns: str) -> None:
+        self._outputs, self.columns = outputs, columns
         self.clear()
+
+    @property
+    def slot_bytes(self) -> int:
+        return 8 + 16 * _FIELDS * self._outputs
 
     def clear(self) -> None:
         self.rows = np.zeros(0, np.int64)
@@ -188,17 +195,25 @@ class Moments(BaseStatistic):
     def reserve(self, slots: int) -> None:
         self.rows, self.moments = extended(self.rows, slots), extended(self.moments, slots)
 
-    def add(self, placed: Placed) -> None:
+    def add_directly(self, first: np.ndarray, second: np.ndarray | None = None) -> bool:
+        """Of values alone, or of truths and predictions."""
+        if second is None:
+            return _add_if_ordinary(first, None, self.rows, self.moments)
+        return _add_if_ordinary(second, first, self.rows, self.moments)
+
+    def plan_add(self, placed: Placed) -> list[Step]:
         runs = placed.runs()
-        truth = runs.by_output("truth") if "truth" in runs.rows.columns else None
-        _add_runs(runs.by_output("value"), truth, runs.rows.weight, runs.starts, runs.slots, self.rows, self.moments)
+        values, truth = (*map(runs.by_output, self.columns), None)[:2]
+        return [step(_add_runs, values, truth, runs.rows.weight, runs.starts, runs.slots, self.rows, self.moments)]
 
     def accepts(self, rows: Rows) -> bool:
-        return all(between(rows.columns[name], -LARGEST, LARGEST) for name in {"truth", "value"} & set(rows.columns))
+        return all(between(column, -LARGEST, LARGEST) for column in rows.of(self))
 
-    def merge(self, other: Self, moves: Moves) -> None:
-        np.add.at(self.rows, moves.target, other.rows[moves.source])
-        _add_slots(other.moments, moves.source, moves.target, moves.factors(), self.moments)
+    def plan_merge(self, other: Self, moves: Moves) -> list[Step]:
+        return [
+            (np.add.at, self.rows, moves.target, other.rows[moves.source]),
+            step(_add_slots, other.moments, moves.source, moves.target, moves.factors(), self.moments),
+        ]
 
     def read(self, slot: int) -> list[Fields]:
         """The fields of each output."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,15 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    def of(self, statistic: Any) -> list[np.ndarray]:
+        """The columns that it reads."""
+        return [self.columns[name] for name in statistic.columns]
+
     def take(self, rows: np.ndarray | slice) -> Rows:
-        columns = {name: column[rows] for name, column in self.columns.items()}
+        if isinstance(rows, np.ndarray) and rows.dtype != bool:
+            columns = {name: column.take(rows, axis=0) for name, column in self.columns.items()}
+        else:
+            columns = {name: column[rows] for name, column in self.columns.items()}
         return Rows(columns, None if self.weight is None else self.weight[rows])
 
 

@@ -2,6 +2,9 @@
 
 A table owns `room` entries of `keys` and `weights` from `offset` on, and four times as much of `index`.
 Entries are dense, in order of arrival. The index holds an entry's position plus one.
+
+An entry's key is that of one score in its bin. With two classes it has four weights: each class's, and then the part
+of each that is known to have that very score. So a heavy tie stays known as one however wide its bin gets.
 """
 
 from __future__ import annotations
@@ -9,27 +12,29 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streammetrics._jit.kernel import In, Out, helper, kernel
+from streammetrics._jit.vector_math import trailing_zeros
 
 # The columns of the directory, which has a row for each table.
 OFFSET, ROOM, SIZE, SHIFT, COLUMNS = range(5)
 #: At a quarter full, nearly every lookup ends at its first probe, so the branch predicts well.
 INDEX_PER_ENTRY = 4
+#: Added to a row's class if it counts only in its bin's weight, or only in that of the tie. Merging needs these.
+ONLY_BIN, ONLY_TIE = 2, 4
 
 
 @helper
 def _home(key: np.uint64, shift: np.uint64, index: Out) -> np.uint64:
     """Fibonacci hashing, which spreads runs of neighbouring bins almost without collisions."""
-    return ((key >> shift) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - trailing_zeros(index.size))
+    return ((key >> shift) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - trailing_zeros(np.int64(index.size)))
 
 
 @helper
 def _find(key: np.uint64, shift: np.uint64, keys: Out, index: Out) -> np.uint64:
-    """The place in `index` that holds this key, or the empty one where it belongs."""
+    """The place in `index` that holds this key's bin, or the empty one where it belongs."""
     place = _home(key, shift, index)
-    while index[place] != 0 and keys[index[place] - np.uint64(1)] != key:
+    while index[place] != 0 and (keys[index[place] - np.uint64(1)] ^ key) >> shift:
         place = (place + np.uint64(1)) & np.uint64(index.size - 1)
     return place
 
@@ -40,42 +45,65 @@ def _add_known(
     shift: np.uint64, keys: Out, weights: Out, index: Out,
 ) -> Any:  # fmt: skip
     """Add rows until one is not found at its first probe, and return that. This is the hot loop."""
-    mask, one, flat = ~np.uint64(0) << shift, np.uint64(1), weights.reshape(weights.size)
+    one, flat = np.uint64(1), weights.reshape(weights.size)
     for i in range(start, stop):
         entry = index[_home(new_keys[i], shift, index)]
-        if entry == 0 or keys[entry - one] != new_keys[i] & mask:
+        if entry == 0:
             return i
-        # Spelling out the two widths keeps a multiplication out of the loop.
-        cell = entry - one if weights.shape[1] == 1 else np.uint64(2) * (entry - one) + np.uint64(classes[i])
-        flat[cell] += 1.0 if amounts is None else amounts[i]
+        difference = keys[entry - one] ^ new_keys[i]
+        if difference >> shift:
+            return i
+        amount = 1.0 if amounts is None else amounts[i]
+        if weights.shape[1] == 1:  # spelling out the two widths keeps a multiplication out of the loop
+            flat[entry - one] += amount
+        else:
+            cell = np.uint64(4) * (entry - one) + np.uint64(classes[i])
+            flat[cell] += amount
+            if not difference:
+                flat[cell + np.uint64(2)] += amount
     return stop
 
 
 @helper
+def _add_to_entry(key: np.uint64, kind: int, amount: float, entry: np.uint64, keys: Out, weights: Out) -> None:
+    """Add one row. Its score becomes the entry's if the entry's own has proved light."""
+    own, column = weights[entry], np.uint64(kind & 1)
+    if kind < ONLY_TIE:
+        own[column] += amount
+    if own.size > 1 and not ONLY_BIN <= kind < ONLY_TIE:
+        tied = own[2] + own[3]
+        if keys[entry] != key and (tied < amount or 16.0 * tied < own[0] + own[1]):
+            keys[entry], own[2], own[3] = key, 0.0, 0.0
+        if keys[entry] == key:
+            own[np.uint64(2) + column] += amount
+
+
+@helper
 def _fill(
-    new_keys: In, classes: In, amounts: In | None, start: int, stop: int,
+    new_keys: In, classes: In, amounts: In | None, start: int, stop: int, stretch: int,
     shift: np.uint64, size: int, limit: int, keys: Out, weights: Out, index: Out,
 ) -> tuple[Any, int]:  # fmt: skip
-    """Add rows until one needs an entry past `limit`. Returns that row, or `stop`, and the new size."""
+    """Add rows until one needs an entry past `limit`. Returns that row, or `stop`, and the new size.
+
+    At most `stretch` rows take the hot loop before one may change its entry's score.
+    """
     i, end = np.uint64(start), np.uint64(stop)
-    while True:
-        i = _add_known(new_keys, classes, amounts, i, end, shift, keys, weights, index)
-        if i >= end:
-            return stop, size
+    while i < end:
         amount = 1.0 if amounts is None else amounts[i]
         if amount > 0.0:
-            key = new_keys[i] & (~np.uint64(0) << shift)
-            place = _find(key, shift, keys, index)
+            place = _find(new_keys[i], shift, keys, index)
             if index[place] == 0:
                 if size == limit:
                     return np.int64(i), size
-                keys[size] = key
+                keys[size] = new_keys[i]
                 for column in range(weights.shape[1]):
                     weights[size, column] = 0.0
                 size += 1
                 index[place] = size
-            weights[index[place] - np.uint64(1), np.uint64(classes[i])] += amount
+            _add_to_entry(new_keys[i], np.int64(classes[i]), amount, index[place] - np.uint64(1), keys, weights)
         i += np.uint64(1)
+        i = _add_known(new_keys, classes, amounts, i, min(end, i + np.uint64(stretch)), shift, keys, weights, index)
+    return stop, size
 
 
 @helper
@@ -85,30 +113,33 @@ def _reindex(shift: np.uint64, size: int, keys: Out, weights: Out, index: Out) -
         index[place] = 0
     kept = 0
     for entry in range(size):
-        key = keys[entry] & (~np.uint64(0) << shift)
+        key = keys[entry]
         found = _find(key, shift, keys, index)
-        fresh = index[found] == 0
-        if fresh:
+        if index[found] == 0:
             keys[kept] = key
+            for column in range(weights.shape[1]):
+                weights[kept, column] = weights[entry, column]
             kept += 1
             index[found] = kept
-        into = index[found] - np.uint64(1)
-        for column in range(weights.shape[1]):
-            weights[into, column] = weights[entry, column] + (0.0 if fresh else weights[into, column])
+        else:
+            for column in range(weights.shape[1]):
+                _add_to_entry(
+                    key, ONLY_BIN + column, weights[entry, column], index[found] - np.uint64(1), keys, weights
+                )
     return kept
 
 
 @kernel
 def insert(
-    new_keys: In, classes: In, amounts: In | None, starts: In, tables: In, max_bins: int,
-    progress: Out, directory: Out, keys: Out, weights: Out, index: Out, least_shifts: In,
+    new_keys: In, classes: In, amounts: In | None, starts: In, tables: In, least_shifts: In, stretch: int,
+    progress: Out, max_bins: int, arena_used: Out, directory: Out, keys: Out, weights: Out, index: Out,
 ) -> int:  # fmt: skip
     """Add run `r` of the rows to table `tables[r]`, whose shift is first raised to `least_shifts[r]`.
 
-    `progress` is the run, the row and the arena's used length. Returns 0 when done, and otherwise the
+    `progress` is the run and the row to go on from. Returns 0 when done, and otherwise the
     length that the arena needs before a further call can go on.
     """
-    run, row, used = progress[0], progress[1], progress[2]
+    run, row, used = progress[0], progress[1], arena_used[0]
     stale = False
     while run < tables.size:
         table = directory[tables[run]]
@@ -121,7 +152,7 @@ def insert(
             if stale:
                 table[SIZE] = _reindex(shift, table[SIZE], own_keys, own_weights, own_index)
             row, table[SIZE] = _fill(
-                new_keys, classes, amounts, row, stop,
+                new_keys, classes, amounts, row, stop, stretch,
                 shift, table[SIZE], min(room, max_bins), own_keys, own_weights, own_index,
             )  # fmt: skip
         stale = row < stop
@@ -134,12 +165,12 @@ def insert(
             wider = 2 if room == 0 else room * (4 if 2 * room < max_bins else 2)
             start = offset if offset + room == used else used
             if start + wider > keys.size:
-                progress[0], progress[1], progress[2] = run, row, used
+                progress[0], progress[1], arena_used[0] = run, row, used
                 return start + wider
             for entry in range(table[SIZE]):
                 keys[start + entry] = keys[offset + entry]
                 for column in range(weights.shape[1]):
                     weights[start + entry, column] = weights[offset + entry, column]
             table[OFFSET], table[ROOM], used = start, wider, start + wider
-    progress[2] = used
+    progress[0], arena_used[0] = run, used
     return 0

@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from streammetrics._errors import FormatError
+from streammetrics._jit.steps import Step
 from streammetrics._statistics.rows import Placed, Rows
 
 
@@ -36,7 +37,18 @@ class Totals(NamedTuple):
 
 
 class Statistic(ABC):
-    """A summary of rows, kept once for each slot. A slot stands for one group in one pane."""
+    """A summary of rows, kept once for each slot. A slot stands for one group in one pane.
+
+    `plan_add` and `plan_merge` change no value. They give the steps that will, so that all statistics change at once.
+    """
+
+    #: The names of the per-row columns that it reads.
+    columns: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def slot_bytes(self) -> int:
+        """The memory that an empty slot takes."""
 
     @abstractmethod
     def clear(self) -> None:
@@ -47,10 +59,10 @@ class Statistic(ABC):
         """Append empty slots until there are this many."""
 
     @abstractmethod
-    def add(self, placed: Placed) -> None: ...
+    def plan_add(self, placed: Placed) -> list[Step]: ...
 
     @abstractmethod
-    def merge(self, other: Self, moves: Moves) -> None: ...
+    def plan_merge(self, other: Self, moves: Moves) -> list[Step]: ...
 
     @abstractmethod
     def dump(self) -> dict[str, np.ndarray]: ...
@@ -61,7 +73,7 @@ class Statistic(ABC):
 
     @abstractmethod
     def accepts(self, rows: Rows) -> bool:
-        """Whether rows from a file are safe for `add`."""
+        """Whether rows from a file are safe for `plan_add`."""
 
     def blank(self) -> Self:
         twin = object.__new__(type(self))
@@ -73,6 +85,16 @@ class Statistic(ABC):
         twin = object.__new__(type(self))
         twin.__dict__ = {name: value.copy() if type(value) is ndarray else value for name, value in vars(self).items()}
         return twin
+
+    def finish(self) -> None:  # noqa: B027
+        """Do any work that committed steps have left for later. After an interrupt, the next call goes on with it."""
+
+    def is_exact(self, slot: int) -> bool:
+        return True
+
+    def renumbered(self, positions: np.ndarray, classes: int) -> Self:
+        """With room for `classes` learned labels, of which number `c` has become `positions[c]`."""
+        return self
 
     def prepare_for(self, parent: Self) -> None:  # noqa: B027
         """Learn what helps from the statistic whose first slot will receive this one's."""
@@ -109,7 +131,7 @@ def demand(condition: object, what: str) -> None:
         raise FormatError(f"the data is damaged: {what}")
 
 
-def between(array: np.ndarray, low: float, high: float) -> bool:
+def between(array: np.ndarray, low: float, high: float | np.ndarray) -> bool:
     return bool(((array >= low) & (array <= high)).all())
 
 

@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from streammetrics._jit.kernel import In, Out, helper, kernel
+from streammetrics._jit.kernel import In, Out, helper, kernel, step
+from streammetrics._jit.steps import Step
 from streammetrics._jit.vector_math import accumulate, add_compensated, product, stack_zeros
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.statistic import Moves, Statistic, between, demand, extended, stored
@@ -70,9 +71,13 @@ def _add_slots(source: In, sources: In, targets: In, factors: In, sums: Out) -> 
 class _CompensatedSums(Statistic):
     """`width` sums that are linear in the weights, each as a high and a low part."""
 
-    def __init__(self, width: int) -> None:
-        self._width = width
+    def __init__(self, width: int, *columns: str, lowest: float = 0.0) -> None:
+        self._width, self.columns, self._lowest = width, columns, lowest
         self.clear()
+
+    @property
+    def slot_bytes(self) -> int:
+        return 16 * self._width
 
     def clear(self) -> None:
         self._sums = np.zeros((0, self._width, 2))
@@ -80,30 +85,30 @@ class _CompensatedSums(Statistic):
     def reserve(self, slots: int) -> None:
         self._sums = extended(self._sums, slots)
 
-    def merge(self, other: Self, moves: Moves) -> None:
-        _add_slots(other._sums, moves.source, moves.target, moves.factors(), self._sums)
+    def plan_merge(self, other: Self, moves: Moves) -> list[Step]:
+        return [step(_add_slots, other._sums, moves.source, moves.target, moves.factors(), self._sums)]
 
     def dump(self) -> dict[str, np.ndarray]:
         return {"sums": self._sums}
 
     def restore(self, arrays: Mapping[str, np.ndarray], slots: int) -> None:
         self._sums = stored(arrays, "sums", np.float64, (slots, self._width, 2))
-        demand((self._sums[..., 0] >= 0).all() and np.isfinite(self._sums[..., 1]).all(), "a sum is impossible")
+        possible = between(self._sums[..., 0], self._lowest, math.inf) and np.isfinite(self._sums[..., 1]).all()
+        demand(possible, "a sum is impossible")
 
 
 class Sums(_CompensatedSums):
-    """Weighted sums of a column that is never negative, and of its square."""
+    """Weighted sums of a column and of its square. Unless `signed`, it is never negative."""
 
-    def __init__(self, column: str, outputs: int = 1) -> None:
-        self._column = column
-        super().__init__(2 * outputs)
+    def __init__(self, column: str, outputs: int = 1, signed: bool = False) -> None:
+        super().__init__(2 * outputs, column, lowest=-math.inf if signed else 0.0)
 
-    def add(self, placed: Placed) -> None:
+    def plan_add(self, placed: Placed) -> list[Step]:
         runs = placed.runs()
-        _add_values(runs.by_output(self._column), runs.rows.weight, runs.starts, runs.slots, self._sums)
+        return [step(_add_values, runs.by_output(*self.columns), runs.rows.weight, runs.starts, runs.slots, self._sums)]
 
     def accepts(self, rows: Rows) -> bool:
-        return between(rows.columns[self._column], 0, math.inf)
+        return between(*rows.of(self), self._lowest, math.inf)
 
     def read(self, slot: int) -> np.ndarray:
         """The sums and the sums of squares, as (2, outputs)."""
@@ -111,16 +116,15 @@ class Sums(_CompensatedSums):
 
 
 class Calibration(_CompensatedSums):
-    def __init__(self, outcome: str) -> None:
-        self._outcome = outcome
-        super().__init__(_CALIBRATION_CELLS)
+    def __init__(self, confidence: str, outcome: str) -> None:
+        super().__init__(_CALIBRATION_CELLS, confidence, outcome)
 
-    def add(self, placed: Placed) -> None:
-        (columns, weight), starts, slots = placed.runs()
-        _add_to_bins(columns["confidence"], columns[self._outcome], weight, starts, slots, self._sums)
+    def plan_add(self, placed: Placed) -> list[Step]:
+        rows, starts, slots = placed.runs()
+        return [step(_add_to_bins, *rows.of(self), rows.weight, starts, slots, self._sums)]
 
     def accepts(self, rows: Rows) -> bool:
-        return between(rows.columns["confidence"], 0, 1) and between(rows.columns[self._outcome], 0, 1)
+        return all(between(column, 0, 1) for column in rows.of(self))
 
     def read(self, slot: int) -> np.ndarray:
         """Weighted sums of 1, of the confidence and of the outcome, as (3, bins)."""

@@ -3,39 +3,47 @@
 from __future__ import annotations
 
 import base64
-import dataclasses
+import copyreg
+import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, Self
 
+from streammetrics._declarations.catalogue import choose, stored_metrics
+from streammetrics._declarations.metric import Snapshot
+from streammetrics._declarations.task import Task
 from streammetrics._errors import FormatError, InputError, MergeError, brief
-from streammetrics._formulas.catalogue import choose, needs
-from streammetrics._formulas.metric import Snapshot
 from streammetrics._inputs.batch import Batch
-from streammetrics._inputs.keys import Key
+from streammetrics._inputs.keys import Key, group_key
+from streammetrics._inputs.names import check_indexes
 from streammetrics._inputs.times import EARLIEST, EPOCH, LATEST, as_seconds
+from streammetrics._intake.feeding import feed, read_chunk
+from streammetrics._intake.intake import LONGEST_LIST, Intake
 from streammetrics._results.collections import GroupResults, History
 from streammetrics._results.result import Result
-from streammetrics._settings.settings import ARGUMENTS, Settings
-from streammetrics._settings.windows import RowWindow, TimeWindow, timed
-from streammetrics._statistics.bundle import make_bundle
+from streammetrics._settings.settings import Settings
+from streammetrics._settings.windows import TimeWindow, timed
+from streammetrics._statistics.rows import Rows
+from streammetrics._statistics.statistic import demand
 from streammetrics._storage import container
-from streammetrics._tasks.feeding import feed, read_chunk
-from streammetrics._tasks.intake import Intake
-from streammetrics._tasks.reader import Reader
-from streammetrics._windows.pane_table import PaneTable
+from streammetrics._storage.versions import VERSION_1, version_for
+from streammetrics._tasks.warm_up import exercise
+from streammetrics._windows.kinds import new_state
 from streammetrics._windows.row_buffer import RowBuffer
-from streammetrics._windows.state import NoRoomError, Pooled, State
-from streammetrics._windows.table import Table
+from streammetrics._windows.state import Gathered, NoRoomError, State
+
+#: The class of each task, by the name that files give it.
+_CLASSES: dict[str, type[Accumulator]] = {}
 
 
-class Accumulator(Intake):
-    """What `Binary`, `Multiclass`, `Multilabel`, `Regression` and `Summary` have in common.
+class Accumulator:
+    """What `Binary`, `Regression` and the other accumulators have in common.
 
     Any thread may call any method at any time. These keywords work on every task where they apply:
 
-    - `metrics`: the names to keep, where "default" stands for all but the opt-in ones.
+    - `metrics`: the names to keep, where "default" stands for all but the opt-in ones, and
+      any `Derived` and `RowMean` metrics of your own.
     - `nan_policy`: "raise", or "omit" to drop rows with a missing value and count them in `skipped`.
     - `ignore_label`: rows with this true label are left out.
     - `zero_division`: the value of a ratio of counts whose denominator is zero: 0, 1 or NaN.
@@ -45,48 +53,58 @@ class Accumulator(Intake):
 
     __module__ = "streammetrics"
 
-    _reader_type: ClassVar[type[Reader]]
+    _task_type: ClassVar[type[Task]]
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "_task_type" in vars(cls):
+            _CLASSES[cls._task_type.name] = cls
 
     def _configure(self, settings: Settings, metrics: Any) -> None:
-        self._metrics = choose(settings, metrics)
-        self._settings = dataclasses.replace(settings, metrics=tuple(self._metrics))
-        self._reader = self._reader_type(self._settings, needs(self._metrics))
-        self._template = make_bundle(self._settings, self._reader.needs)
-        self._start(self._new_state())
+        self._task = self._task_type(settings, metrics)
+        self._intake = Intake(self._task, new_state(self._task))
 
-    def _new_state(self) -> State:
-        window = self._settings.window
-        buffered = isinstance(window, RowWindow) and window.step is None
-        return (Table if window is None else RowBuffer if buffered else PaneTable)(self._settings, self._template)
+    @classmethod
+    def _from_settings(cls, settings: Settings, metrics: list[Any]) -> Self:
+        """An empty accumulator from stored settings, which the constructor checks."""
+        arguments = {name: value for name, value in settings.arguments.items() if name != "user_metrics"}
+        return cls(**arguments | {"metrics": metrics})
 
     def _twin(self, state: State) -> Self:
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        twin._start(state)
+        vars(twin).update(vars(self), _intake=Intake(self._task, state))
         return twin
 
-    def _blank(self) -> Self:
-        """An empty accumulator with the same settings."""
-        return self._twin(self._new_state())
+    def update(
+        self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None
+    ) -> None:
+        """Add a batch. If any of it is wrong, raise `InputError` and add none of it.
 
-    def _settled(self) -> State:
-        """The state, with every row given so far in it. The lock must be held."""
-        self._drain()
-        if self._staging is not None:
-            self._land(self._staging, wait=True)
-            self._staging.raise_once()
-        return self._state
+        `sample_weight`, `group` and `time` are each one value, one for each row, or one for each item of the
+        first axis. `time` is in epoch seconds or datetimes, and only windows of time look at it.
 
-    def _replace(self, state: State) -> None:
-        """Forget every row, buffered or on its way from a GPU, and go on from `state`."""
-        with self._lock:
-            self._drain()
-            if self._staging is not None:
-                self._staging.discard()
-            self._install(state)
+        When `y_pred` is on a GPU this does not wait for it, so a wrong value raises at the next read.
+        """
+        self._intake.add((y_true, y_pred), sample_weight, group, time)
 
-    def _result(self, pooled: Pooled, slot: int = 0, skipped: int = 0, late: int = 0) -> Result:
-        return Result(Snapshot(self._settings, pooled.labels, pooled.bundle, slot), self._metrics, skipped, late)
+    def update_one(
+        self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None
+    ) -> None:
+        """Add one row. It is checked now, and every later read includes it."""
+        intake = self._intake
+        if sample_weight is None and group is None:  # `Intake.add_single`, spelt out for two inputs to halve its cost
+            try:
+                takes_truth, takes_prediction = intake.takes
+                if takes_truth(y_true) and takes_prediction(y_pred) and len(singles := intake.singles) < LONGEST_LIST:
+                    singles += (y_true, y_pred)
+                    return
+            except (TypeError, OverflowError):
+                pass
+            return intake.add_single((y_true, y_pred), None, None, time)
+        intake.add_one((y_true, y_pred), sample_weight, group, time)
+
+    def _result(self, gathered: Gathered, slot: int = 0, skipped: int = 0, late: int = 0, group: Key = None) -> Result:
+        return Result(Snapshot(self._task, gathered.labels, gathered.bundle, slot, group), skipped, late)
 
     def compute(self, *, reset: bool = False, now: Any = None) -> Result:
         """The metrics over all groups. `reset=True` also clears, in the same step, so no row is lost.
@@ -94,47 +112,56 @@ class Accumulator(Intake):
         `now` looks at a window of time from a later moment, and changes nothing.
         """
         moment = None if now is None else _moment(now)
-        with self._lock:
-            state = self._settled()
+        intake = self._intake
+        with intake.lock:
+            state = intake.settled()
             result = self._result(state.pool("all", moment, reset), 0, state.skipped, state.late)
             if reset:
-                self._install(self._new_state())
+                intake.install(new_state(self._task))
         return result
 
     def compute_groups(self, *, now: Any = None) -> GroupResults:
         """A mapping from each group's key to its `Result`. Rows without a group have the key None."""
         moment = None if now is None else _moment(now)
-        with self._lock:
-            pooled = self._settled().pool("group", moment)
-        return GroupResults({key: self._result(pooled, slot) for slot, key in enumerate(pooled.keys)})
+        with self._intake.lock:
+            gathered = self._intake.settled().pool("group", moment)
+        return GroupResults({key: self._result(gathered, slot, group=key) for slot, key in enumerate(gathered.keys)})
 
-    def history(self) -> History:
-        """A sequence of `(start, Result)` for the panes of a `TimeWindow` that have rows, oldest first."""
-        window, line = self._settings.window, self._timeline
+    def history(self, *, group: Any = ...) -> History:
+        """A sequence of `(start, Result)` for the panes of a `TimeWindow` that have rows, oldest first.
+
+        They pool all groups, unless `group` names one.
+        """
+        window, line = self._task.settings.window, self._intake.state.clock
         if not isinstance(window, TimeWindow) or line is None:
             raise InputError("history() lists the panes of a time window. Pass window=TimeWindow(...)")
-        with self._lock:
-            pooled = self._settled().pool("pane")
-        starts: list[datetime] = [EPOCH + timedelta(seconds=line.edge(pane)) for pane in pooled.keys]
-        return History([(start, self._result(pooled, slot)) for slot, start in enumerate(starts)], window.step)
+        key = None if group is ... else group_key(group)
+        with self._intake.lock:
+            gathered = self._intake.settled().pool("pane", only=None if group is ... else [key])
+        starts: list[datetime] = [EPOCH + timedelta(seconds=line.edge(pane)) for pane in gathered.keys]
+        return History(
+            [(start, self._result(gathered, slot, group=key)) for slot, start in enumerate(starts)], window.step
+        )
 
     def evaluate(self, y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Result:
         """The metrics of this batch alone, without any window. The accumulator is unchanged."""
-        settings = self._settings
-        state = Table(
-            settings if settings.window is None else dataclasses.replace(settings, window=None), self._template
-        )
-        feed(state, self._reader, Batch(self._reader.pair(y_true, y_pred), sample_weight))
-        return self._result(state.pool("all"), 0, state.skipped)
+        return self._evaluate((y_true, y_pred), sample_weight)
+
+    def _evaluate(self, inputs: Sequence[Any], weight: Any) -> Result:
+        task = self._task
+        state = new_state(task, None if task.settings.window is None else task.settings.replace(window=None))
+        check_indexes((*inputs, weight), task.doubts)
+        feed(state, task, Batch(task.line_up(task.convert(inputs)), weight))
+        return self._result(state.finished(), 0, state.skipped)
 
     def reset(self) -> None:
         """Forget every row, and any learned labels."""
-        self._replace(self._new_state())
+        self._intake.replace(new_state(self._task))
 
     def copy(self) -> Self:
         """An independent accumulator with the same settings and rows."""
-        with self._lock:
-            return self._twin(self._settled().copy())
+        with self._intake.lock:
+            return self._twin(self._intake.settled().copy())
 
     def merge(self, *others: Self) -> Self:
         """Add the rows of accumulators with the same settings, and return this one. They are unchanged."""
@@ -144,53 +171,27 @@ class Accumulator(Intake):
             # Joining copies first makes this all or nothing, and never holds two locks at once.
             joined = others[0].copy()
             for other in others[1:]:
-                joined._take_over(other.copy())
-            self._take_over(joined)
+                joined._absorb(other.copy()._intake.state)
+            self._absorb(joined._intake.state)
         return self
-
-    def _absorb(self, other: Self, overflow: Key) -> int:
-        """`merge`, pooling the groups that do not fit under the key `overflow`. Returns how many there were."""
-        self._check_mergeable(other)
-        return self._take_over(other.copy(), overflow)
 
     def _check_mergeable(self, other: object) -> None:
         if not isinstance(other, Accumulator):
             raise MergeError(f"only accumulators can be merged, not {type(other).__name__}")
-        self._settings.check_same(other._settings)
-        if self._settings.window is not None and timed(self._settings.window) is None:
+        settings = self._task.settings
+        settings.check_same(other._task.settings)
+        if settings.window is not None and timed(settings.window) is None:
             raise MergeError(
-                f"window={self._settings.window} cannot be merged, because the rows of two accumulators have no "
+                f"window={settings.window} cannot be merged, because the rows of two accumulators have no "
                 "order. Use a TimeWindow, or a Decay with a duration"
             )
 
-    def _take_over(self, unshared: Self, overflow: Key = None) -> int:
-        with self._lock:
-            try:
-                pooled = self._settled().absorb(unshared._state, overflow)
-            except NoRoomError as error:
-                limit = f"max_groups={self._settings.max_groups:,}"
-                raise InputError(f"merging needs more groups than {limit}: {brief(error.key)} has no place") from None
-            self._note_room()
-        return pooled
-
-    def _detach(self) -> Self:
-        """Move everything accumulated into a new accumulator, keeping only the clock.
-
-        Background threads call this, so it waits for a GPU without the lock, which would stall `update`,
-        and it leaves a GPU batch's error for `_settled` to raise.
-        """
-        if (staging := self._staging) is not None:
-            with self._lock:
-                links = staging.links()
-            for link in links:
-                link.wait()
-        with self._lock:
-            self._drain()
-            if staging is not None:
-                self._land(staging, wait=False)
-            state = self._state
-            self._install(state.sequel())
-        return self._twin(state)
+    def _absorb(self, unshared: State, overflow: Key = None) -> int:
+        try:
+            return self._intake.absorb(unshared, overflow)
+        except NoRoomError as error:
+            limit = f"max_groups={self._task.settings.max_groups:,}"
+            raise InputError(f"merging needs more groups than {limit}: {brief(error.key)} has no place") from None
 
     def __add__(self, other: Self) -> Self:
         return self.copy().merge(other) if isinstance(other, Accumulator) else NotImplemented
@@ -200,61 +201,138 @@ class Accumulator(Intake):
 
     def to_bytes(self) -> bytes:
         """The settings and state in the stored format, for `from_bytes`."""
-        with self._lock:
-            header, arrays = self._settled().dump()
-        return container.pack({"kind": "accumulator", "settings": self._settings.to_json(), **header}, arrays)
+        settings = self._task.settings
+        with self._intake.lock:
+            header, arrays = self._intake.settled().dump()
+        header = {"kind": "accumulator", "settings": settings.to_json(), **header}
+        return container.pack(header, arrays, version_for(settings))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `to_bytes` to exactly this path. A crash leaves either the old file or the new."""
         container.write_atomically(path, self.to_bytes())
 
-    def _restore(self, header: dict[str, Any], arrays: dict[str, Any]) -> None:
-        """Fill this new accumulator from a file's content."""
-        state = self._new_state()
+    def _restored(self, header: dict[str, Any], arrays: dict[str, Any]) -> State:
+        """A state for this accumulator from a file's content."""
+        task, state = self._task, new_state(self._task)
         if isinstance(state, RowBuffer):
-            example = Batch(self._reader.pair(*self._reader.example()))
-            state.model = read_chunk(self._new_state(), self._reader, example, 0, 1, 0.0)[0].rows
+            state.model = example_rows(task)
         state.restore(header, arrays)
-        self._install(state)
+        return state
+
+    def _adopted(self, header: dict[str, Any], arrays: dict[str, Any]) -> State:
+        """`_restored` for a file whose metrics may be others, as long as it has all the statistics of these."""
+        with container.damage_as_format_error():
+            stored = _empty_for(header, ())._task
+        self._task.settings.check_same(stored.settings, but_metrics=True)
+        if lacking := [
+            key for key, metric in self._task.metrics.items() if {n.name for n in metric.needs} - stored.needs
+        ]:
+            raise MergeError(
+                f"the settings must be the same, but metrics differs: {brief(lacking)} cannot be worked out for the "
+                "stored rows, which were counted without them"
+            )
+        unused = stored.needs - self._task.needs
+        with container.damage_as_format_error():
+            return self._restored(header, {key: arrays[key] for key in arrays if key.rpartition(".")[0] not in unused})
 
     def state_dict(self) -> dict[str, Any]:
         """The state for a training checkpoint. It is plain text, so `torch.load(weights_only=True)` takes it."""
         return {"streammetrics": base64.b64encode(self.to_bytes()).decode()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Replace the state with one from `state_dict`. Other settings are a `MergeError`."""
-        from streammetrics import from_bytes
+        """Replace the state with one from `state_dict`.
 
+        Other settings are a `MergeError`, except that metrics may have gone, or come if they need no new statistic.
+        """
         if not isinstance(state, Mapping) or "streammetrics" not in state:
             raise FormatError("this is not what state_dict() returned: the key 'streammetrics' is missing")
         with container.damage_as_format_error():
-            loaded = from_bytes(base64.b64decode(state["streammetrics"], validate=True))
-        self._settings.check_same(loaded._settings)
-        self._replace(loaded._state)
+            data = base64.b64decode(state["streammetrics"], validate=True)
+        self._intake.replace(self._adopted(*unpack(data)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from streammetrics import from_bytes
+        """A pickle holds the stored format and no internal class, so that it opens in later releases."""
+        own = {name: value for name, value in vars(self).items() if name not in ("_task", "_intake")}
+        if type(self) is _CLASSES[self._task.name] and not own and not self._task.user_metrics:
+            return from_bytes, (self.to_bytes(),)
+        return copyreg.__newobj__, (type(self),), (self.to_bytes(), self._task.user_metrics, own)  # type: ignore[attr-defined]
 
-        return from_bytes, (self.to_bytes(),)
+    def __setstate__(self, state: tuple[bytes, list[Any], dict[str, Any]]) -> None:
+        data, functions, own = state
+        vars(self).update(own, **vars(from_bytes(data, metrics=functions)))
 
     def warm_up(self) -> None:
         """Compile, or load from the cache, the kernels that these settings use, so that no later call waits.
 
         This covers lists and arrays of int64, int32, bool, float64 and float32. The state is unchanged.
         """
-        from streammetrics._tasks.warm_up import exercise
+        exercise(self._trial())
 
-        exercise(self)
+    def _trial(self) -> Accumulator:
+        task, trial = self._task.for_examples(), object.__new__(_CLASSES[self._task.name])
+        trial._task, trial._intake = task, Intake(task, new_state(task))
+        return trial
 
     def __repr__(self) -> str:
-        settings, plain = self._settings, Settings(self._settings.task)
-        shown = {name: getattr(settings, name) for name in ARGUMENTS[settings.task]}
-        if settings.metrics == tuple(choose(settings, None)):
-            del shown["metrics"]
-        if settings.task == "binary" and settings.labels == (0, 1):
-            del shown["labels"]
-        listed = ", ".join(f"{name}={brief(value)}" for name, value in shown.items() if value != getattr(plain, name))
-        return f"{type(self).__name__}({listed})"
+        task, defaults = self._task, inspect.signature(_CLASSES[self._task.name].__init__).parameters
+        shown = {name: value for name, value in task.settings.arguments.items() if name in defaults}
+        if tuple(task.asked) == tuple(choose(task, None)[1]):
+            shown["metrics"] = None
+        listed = (f"{name}={brief(value)}" for name, value in shown.items() if value != defaults[name].default)
+        return f"{type(self).__name__}({', '.join(listed)})"
+
+
+def example_rows(task: Task) -> Rows:
+    """Rows with the dtype and width of each of the task's columns."""
+    task = task.for_examples()
+    chunk = read_chunk(new_state(task), task, Batch(task.line_up(task.example())), 0, 1, 0.0)[0]
+    assert chunk is not None
+    return chunk.rows
+
+
+def unpack(data: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise FormatError(f"from_bytes takes bytes, not {type(data).__name__}. For a file, use load")
+    header, arrays = container.unpack(data)
+    if header.get("kind") != "accumulator":
+        raise FormatError("this streammetrics data is not an accumulator that save() or to_bytes() wrote")
+    return header, arrays
+
+
+def _empty_for(header: dict[str, Any], metrics: Any) -> Accumulator:
+    settings = Settings.from_json(header["settings"])
+    demand(set(settings.arguments) >= VERSION_1.get(settings.task, [set()])[0], "its settings are incomplete")
+    chosen = stored_metrics(settings.metrics, settings.user_metrics, metrics)
+    return _CLASSES[settings.task]._from_settings(settings, chosen)
+
+
+def from_bytes(data: bytes, *, metrics: Any = ()) -> Accumulator:
+    """The accumulator whose `to_bytes` gave this. Anything else is a `FormatError`.
+
+    `metrics` gives `Derived` and `RowMean` metrics their functions back, and may add any that need no new statistic.
+    """
+    header, arrays = unpack(data)
+    with container.damage_as_format_error():
+        accumulator = _empty_for(header, ())
+        if not metrics:
+            accumulator._intake.replace(accumulator._restored(header, arrays))
+            return accumulator
+    accumulator = _empty_for(header, metrics)
+    accumulator._intake.replace(accumulator._adopted(header, arrays))
+    return accumulator
+
+
+from_bytes.__module__ = "streammetrics"  # pickles name this function
+
+
+def load(path: str | os.PathLike[str], *, metrics: Any = ()) -> Accumulator:
+    """The accumulator that `save` wrote to this file. `metrics` is as for `from_bytes`."""
+    with open(path, "rb") as file:
+        start = file.read(len(container.MAGIC))  # so that a huge foreign file is refused unread
+        try:
+            return from_bytes(start + file.read() if start == container.MAGIC else start, metrics=metrics)
+        except FormatError as error:
+            raise FormatError(f"{os.fspath(path)}: {error}") from error
 
 
 def _moment(now: Any) -> float:

@@ -7,74 +7,82 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics._declarations.catalogue import UserMetric
+from streammetrics._declarations.metric import Catalogue, Columns
+from streammetrics._declarations.task import Classes, Part
 from streammetrics._errors import InputError, brief
-from streammetrics._inputs.arrays import Column
-from streammetrics._inputs.batch import Pair, pair_up, same_rows
-from streammetrics._inputs.binary_losses import log_losses, sigmoid, squared_misses
+from streammetrics._inputs.batch import Batch
+from streammetrics._inputs.declared import Input
 from streammetrics._inputs.keys import Label
-from streammetrics._inputs.labels import FixedLabels, example_labels
-from streammetrics._inputs.screen import score_range
+from streammetrics._inputs.rules import Labels, score_rule, sum_to_one
+from streammetrics._metrics import binary
 from streammetrics._settings.checks import label_set, threshold_for
-from streammetrics._settings.settings import InputKind, NanPolicy, Settings
+from streammetrics._settings.settings import InputKind, NanPolicy, Settings, common, of_classes
 from streammetrics._settings.windows import Window
-from streammetrics._statistics.bundle import Bundle
-from streammetrics._statistics.counts import count_binary
+from streammetrics._statistics.counts import BinaryCounts
 from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.reader import Part, Reader, number_between
+from streammetrics._tasks.classifier import NO_THRESHOLD, Classifier, decide
+
+_ADVICE = 'Name yours with labels=(negative, positive); for scores, pass input="probabilities" or another kind'
 
 
-def decide(scores: np.ndarray, threshold: float | None) -> np.ndarray:
-    """1 for positive. Without a threshold all rows count as negative, which no metric then reads."""
-    return np.zeros(scores.shape, np.int8) if threshold is None else (scores >= threshold).view(np.int8)
+class BinaryTask(Classifier):
+    name = "binary"
+    shared_recipes = {  # noqa: RUF012
+        "predicted": lambda c: decide(c["score"], c.settings.threshold),
+        "confidence": binary.probabilities,
+    }
 
+    def catalogue(self) -> Catalogue:
+        return binary.catalogue(self.settings)
 
-class _BinaryReader(Reader):
-    def __init__(self, settings: Settings, needs: frozenset[str]) -> None:
-        super().__init__(settings, needs)
-        advice = 'Name yours with labels=(negative, positive); for scores, pass input="probabilities" or another kind'
-        self._labels = FixedLabels(tuple(settings.classes), advice)
-        self.is_truth = self._labels.recogniser()
-        of_labels = settings.input == "labels"
-        self.is_prediction = self.is_truth if of_labels else number_between(*score_range(settings.input))
-        self.direct = of_labels and settings.labels == (0, 1) and settings.ignore_label not in (0, 1)
-        self.direct &= settings.window is None
+    def base(self) -> BinaryCounts:
+        return BinaryCounts()
 
-    def add_directly(self, truth: np.ndarray, prediction: np.ndarray, bundle: Bundle) -> bool:
-        counts = bundle.members["base"]
-        return counts.weights is None and count_binary(truth, prediction, counts.rows, 0)
-
-    def pair(self, y_true: Any, y_pred: Any) -> Pair:
-        truth, prediction = self.arrays(y_true, y_pred)
-        two_columns = prediction.shape[-1:] == (2,) and prediction.size == 2 * truth.size > 0
-        if two_columns and same_rows(truth.shape, prediction.shape[:-1]):
-            if self.settings.input == "labels":
-                return pair_up(truth, prediction, '. For two columns of scores, pass input="probabilities"')
-            return Pair(Column(truth, truth.ndim), Column(prediction, prediction.ndim - 1), truth.shape)
-        return pair_up(truth, prediction)
-
-    def reduce(self, part: Part) -> dict[str, np.ndarray]:
-        kind, screen = self.settings.input, part.screen
-        actual = self._labels.encode("y_true", part.truth, screen)
+    def declare(self) -> None:
+        settings = self.settings
+        labels, kind = Labels(tuple(settings.classes), _ADVICE), settings.input
         if kind == "labels":
-            return {"actual": actual, "predicted": self._labels.encode("y_pred", part.prediction(), screen)}
-        scores = screen.scores(part.prediction(), kind)
-        if scores.ndim == 2:
-            scores = _positive_score(scores, kind)
-        columns = {"actual": actual, "predicted": decide(scores, self.settings.threshold)}
-        if "sketch" in self.needs:
-            columns["score"] = scores
-        if "log_loss" in self.needs:
-            columns["log_loss"] = log_losses(scores, actual, kind == "logits")
-        if "brier" in self.needs or "calibration" in self.needs:
-            probabilities = sigmoid(scores) if kind == "logits" else scores
-            if "calibration" in self.needs:
-                columns["confidence"] = probabilities
-            if "brier" in self.needs:
-                columns["brier"] = squared_misses(probabilities, actual)
-        return columns
+            prediction = Input("y_pred", labels)
+            self.shape_hint = '. For two columns of scores, pass input="probabilities"'
+        else:
+            prediction = Input("y_pred", score_rule(kind), ((), (2,)), settings.classes, kind == "probabilities")
+        self.inputs = Input("y_true", labels), prediction
+        self.checked_names = "actual", "predicted" if kind == "labels" else "score"
+        decides = kind != "scores" or settings.threshold is not None
+        self.classes = Classes(
+            binary.outcomes, binary.matrix, positive_only=True, lacks="" if decides else NO_THRESHOLD
+        )
+        self.keeps_only_matrix = decides and not self.needs
+        self.direct = kind == "labels" and labels.numbered and settings.ignore_label not in (0, 1) and not self.needs
 
-    def example(self) -> tuple[np.ndarray, np.ndarray]:
-        truth = example_labels(self.settings.classes, self.settings.ignore_label)
+    def review(self, batch: Batch) -> None:
+        remedy = "If the columns are the classes, pass y_true's argmax, or use Multiclass. If not, flatten both"
+        self.doubt_one_hot(batch, {1, len(batch.shape) - 1}, remedy)
+
+    def check(self, part: Part) -> dict[str, Any]:
+        checked = super().check(part)
+        if "score" in checked and checked["score"].ndim == 2:
+            if self.inputs[1].sums_to_one and not sum_to_one(part.screen.kept(checked["score"])):
+                self.doubts.warn(
+                    "sum",
+                    "the two columns of y_pred do not sum to 1, and only the second is read as the positive class's "
+                    "probability. If they are two models, give each its own accumulator",
+                )
+            checked["score"] = self.waiting_form(1, checked["score"])
+        return checked
+
+    def waiting_form(self, position: int, values: np.ndarray) -> np.ndarray:
+        return _positive_score(values, self.settings.input) if values.ndim == 2 else values
+
+    def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
+        of_labels = self.settings.input == "labels"
+        return self.as_labels(columns, "actual"), self.as_labels(columns, "predicted") if of_labels else columns[
+            "score"
+        ]
+
+    def example(self) -> Sequence[np.ndarray]:
+        truth = self.example_labels()
         return truth, truth if self.settings.input == "labels" else np.array([0.25, 0.75])
 
 
@@ -96,7 +104,7 @@ class Binary(Accumulator):
     """
 
     __module__ = "streammetrics"
-    _reader_type = _BinaryReader
+    _task_type = BinaryTask
 
     def __init__(
         self,
@@ -104,7 +112,7 @@ class Binary(Accumulator):
         *,
         labels: Sequence[Label] = (0, 1),
         threshold: float | None = None,
-        metrics: str | Iterable[str] | None = None,
+        metrics: str | Iterable[str | UserMetric] | None = None,
         nan_policy: NanPolicy = "raise",
         ignore_label: Label | None = None,
         zero_division: float | None = None,
@@ -116,8 +124,8 @@ class Binary(Accumulator):
             raise InputError(f"labels must be the pair (negative, positive), not {brief(labels)}")
         pair = label_set(labels, 2, 2)
         settings = Settings(
-            "binary", input, (0, 1) if isinstance(pair, int) else pair, threshold_for(input, threshold),
-            nan_policy=nan_policy, ignore_label=ignore_label, zero_division=zero_division,
-            window=window, max_groups=max_groups, max_bins=max_bins,
+            "binary", input=input, labels=(0, 1) if isinstance(pair, int) else pair,
+            **of_classes(ignore_label, zero_division), threshold=threshold_for(input, threshold),
+            **common(nan_policy, window, max_groups, max_bins),
         )  # fmt: skip
         self._configure(settings, metrics)

@@ -2,61 +2,108 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from streammetrics._formulas.outcomes import PER_CLASS, RATIOS, Outcomes, divide
-from streammetrics._inputs.arrays import as_wide_array
-from streammetrics._inputs.batch import Pair, pair_up_wide
+from streammetrics._declarations.catalogue import UserMetric
+from streammetrics._declarations.metric import Catalogue, Columns
+from streammetrics._declarations.task import Classes, Part
+from streammetrics._errors import InputError, brief
+from streammetrics._inputs.declared import Input
 from streammetrics._inputs.keys import Label
-from streammetrics._inputs.labels import FixedLabels
-from streammetrics._settings.checks import label_set, threshold_for
-from streammetrics._settings.settings import InputKind, NanPolicy, Settings
+from streammetrics._inputs.rules import Labels, equal_to, score_rule
+from streammetrics._inputs.screen import missing_among
+from streammetrics._metrics import multilabel
+from streammetrics._settings.checks import excluded_labels, label_set, threshold_for
+from streammetrics._settings.settings import InputKind, NanPolicy, Settings, common, of_classes, unless_default
 from streammetrics._settings.windows import Window
+from streammetrics._statistics.counts import Counts
 from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.binary import decide
-from streammetrics._tasks.reader import Part, Reader
+from streammetrics._tasks.classifier import NO_THRESHOLD, Classifier, decide
 
 MOST_LABELS = 1 << 22
 
-_INDICATORS = FixedLabels(
-    (0, 1), 'Give a 0 or 1 for each label; for scores, pass input="probabilities" or another kind'
-)
+_INDICATORS = Labels((0, 1), 'Give a 0 or 1 for each label; for scores, pass input="probabilities" or another kind')
 
 
-class _MultilabelReader(Reader):
-    def __init__(self, settings: Settings, needs: frozenset[str]) -> None:
-        super().__init__(settings, needs)
-        self.width = len(settings.classes)
+def _averaged_outcomes(c: Columns) -> np.ndarray:
+    return multilabel.row_outcomes(c, c.settings.exclude_labels) if c.settings.exclude_labels else c["outcomes"]
 
-    def arrays(self, y_true: Any, y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
-        return as_wide_array(y_true, "y_true"), as_wide_array(y_pred, "y_pred")
 
-    def pair(self, y_true: Any, y_pred: Any) -> Pair:
-        return pair_up_wide(*self.arrays(y_true, y_pred), self.width, "labels")
+class MultilabelTask(Classifier):
+    name = "multilabel"
+    shared_recipes = {  # noqa: RUF012
+        "predicted": lambda c: decide(c["score"], c.settings.threshold),
+        "outcomes": multilabel.row_outcomes,
+        "averaged_outcomes": _averaged_outcomes,
+        "mistakes": lambda c: c["outcomes"][1] + c["outcomes"][2],
+    }
+    shape_hint = "labels on the last axis"
 
-    def reduce(self, part: Part) -> dict[str, np.ndarray]:
-        actual = _INDICATORS.encode("y_true", part.truth, part.screen)
-        columns = {"actual": actual}
-        if self.settings.input == "labels":
-            predicted = _INDICATORS.encode("y_pred", part.prediction(), part.screen)
+    def catalogue(self) -> Catalogue:
+        return multilabel.catalogue(self.settings)
+
+    def base(self) -> Counts:
+        return Counts(len(self.settings.classes) + 1, "mistakes")
+
+    def declare(self) -> None:
+        settings, kind = self.settings, self.settings.input
+        self.width, self._partial = len(settings.classes), "partial_labels" in settings.arguments
+        self.inputs = (
+            Input("y_true", _INDICATORS, ((self.width,),), settings.classes),
+            Input("y_pred", _INDICATORS if kind == "labels" else score_rule(kind), ((self.width,),), settings.classes),
+        )
+        self.checked_names = "actual", "predicted" if kind == "labels" else "score"
+        self.columns = list(dict.fromkeys(["actual", "predicted", *self.columns]))  # a buffer of rows stores these
+        self.ignores_silently = self._partial
+        lacks = (
+            "" if "labels" in self.needs else "counts for each label. Keep a metric that has them, such as 'f1_macro'"
+        )
+        lacks = NO_THRESHOLD if kind == "scores" and settings.threshold is None else lacks
+        self.classes = Classes(multilabel.outcomes, multilabel.matrix, multilabel.averaged, lacks=lacks)
+
+    def ignore(self, part: Part) -> None:
+        """With partial labels it is `check` that leaves cells out."""
+        if not self._partial and self.settings.ignore_label is not None:
+            self._doubt_dropping(ignored := equal_to(part.take(0), self.settings.ignore_label))
+            part.screen.ignore(ignored)
+
+    def _doubt_dropping(self, unknown: np.ndarray) -> None:
+        if unknown.any() and (unknown.any(axis=1) & ~unknown.all(axis=1)).any():
+            self.doubts.warn(
+                "partial",
+                "a row of y_true has only some of its labels, and is left out whole. "
+                "To count the labels that it has, pass partial_labels=True",
+            )
+
+    def check(self, part: Part) -> dict[str, Any]:
+        truth, prediction, screen = part.take(0), part.take(1), part.screen
+        actual, clean = _INDICATORS.codes(truth)
+        unknown = np.zeros(0, bool) if clean else missing_among(truth, actual < 0)
+        if not self._partial:
+            if self.settings.nan_policy == "omit":
+                self._doubt_dropping(unknown)
         else:
-            scores = part.screen.scores(part.prediction(), self.settings.input)
-            predicted = decide(scores, self.settings.threshold)
-            if "sketch" in self.needs:
-                columns["score"] = scores
-        tp, positives, alarms = (ones.sum(axis=1, dtype=np.int32) for ones in (actual & predicted, actual, predicted))
-        row = Outcomes(self.width - positives - alarms + tp, alarms - tp, positives - tp, tp)
-        columns |= {"predicted": predicted, "mistakes": row.fp + row.fn}
-        for name in PER_CLASS:
-            if f"{name}_samples" in self.needs:
-                part_of_row, whole = RATIOS[name](row)
-                columns[f"{name}_samples"] = np.stack([divide(part_of_row, whole, 0.0), whole == 0]).T
-        return columns
+            unknown = np.zeros(actual.shape, bool) if clean else unknown
+            screen.skipped += int(screen.kept(unknown.all(axis=1)).sum())
+            if self.settings.ignore_label is not None:
+                unknown |= equal_to(truth, self.settings.ignore_label)
+            screen.ignore(np.asarray(unknown.all(axis=1)))
+            if unknown.any():  # the prediction of a cell that is left out may hold anything
+                actual[unknown], prediction = 0, np.where(unknown, 0, prediction)
+        if not clean:
+            screen.reject("y_true", truth, actual < 0, _INDICATORS.problem)
+        if self._partial:
+            actual[unknown] = -1
+        return {"actual": actual, self.checked_names[1]: self.inputs[1].rule.check("y_pred", prediction, screen)}
 
-    def example(self) -> tuple[np.ndarray, np.ndarray]:
+    def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
+        arguments = super().function_arguments(columns)
+        return [column.astype(np.int64) if column.dtype == np.int8 else column for column in arguments]
+
+    def example(self) -> Sequence[np.ndarray]:
         truth = np.full((2, self.width), int(self.settings.ignore_label == 0))
         return truth, truth if self.settings.input == "labels" else truth + 0.25 - truth / 2
 
@@ -64,12 +111,13 @@ class _MultilabelReader(Reader):
 class Multilabel(Accumulator):
     """Metrics for rows that may have any number of labels, given as a column of 0s and 1s for each.
 
-    `labels` is the number of columns, or their names. `input` and `threshold` are as for `Binary`. The
-    other keywords are described under `Accumulator`; `ignore_label` drops a row that has it in any column.
+    `labels` is the number of columns, or their names. `input` and `threshold` are as for `Binary`. A
+    truth that is missing or is `ignore_label` leaves out its row or, with `partial_labels`, only its cell.
+    `exclude_labels` are left out of the averages. The other keywords are described under `Accumulator`.
     """
 
     __module__ = "streammetrics"
-    _reader_type = _MultilabelReader
+    _task_type = MultilabelTask
 
     def __init__(
         self,
@@ -77,17 +125,23 @@ class Multilabel(Accumulator):
         *,
         input: InputKind = "labels",
         threshold: float | None = None,
-        metrics: str | Iterable[str] | None = None,
+        metrics: str | Iterable[str | UserMetric] | None = None,
         nan_policy: NanPolicy = "raise",
         ignore_label: Label | None = None,
         zero_division: float | None = None,
         window: Window | None = None,
         max_groups: int = 10_000,
         max_bins: int = 8192,
+        exclude_labels: Label | Iterable[Label] = (),
+        partial_labels: bool = False,
     ) -> None:
+        classes = label_set(labels, 1, MOST_LABELS)
+        if partial_labels not in (True, False):
+            raise InputError(f"partial_labels must be True or False, not {brief(partial_labels)}")
         settings = Settings(
-            "multilabel", input, label_set(labels, 1, MOST_LABELS), threshold_for(input, threshold),
-            nan_policy=nan_policy, ignore_label=ignore_label, zero_division=zero_division,
-            window=window, max_groups=max_groups, max_bins=max_bins,
+            "multilabel", input=input, labels=classes, **of_classes(ignore_label, zero_division),
+            threshold=threshold_for(input, threshold), **common(nan_policy, window, max_groups, max_bins),
+            **unless_default(exclude_labels=excluded_labels(exclude_labels, classes)),
+            **unless_default(partial_labels=bool(partial_labels)),
         )  # fmt: skip
         self._configure(settings, metrics)

@@ -3,68 +3,50 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from streammetrics._declarations.catalogue import UserMetric
+from streammetrics._declarations.metric import Catalogue
+from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError
-from streammetrics._inputs.arrays import as_array, as_wide_array
-from streammetrics._inputs.batch import Pair, pair_up, pair_up_wide
-from streammetrics._inputs.binary_losses import EPSILON
-from streammetrics._inputs.screen import LARGEST, NOT_FINITE
+from streammetrics._inputs.declared import Input
+from streammetrics._inputs.rules import FINITE, LARGEST, Numbers
+from streammetrics._metrics import regression
 from streammetrics._settings.checks import real, several, whole
-from streammetrics._settings.settings import NanPolicy, Settings
+from streammetrics._settings.settings import NanPolicy, Settings, common
 from streammetrics._settings.windows import Window
-from streammetrics._statistics.bundle import Bundle
-from streammetrics._statistics.moments import add_if_ordinary
+from streammetrics._statistics.moments import Moments
 from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.reader import Part, Reader, number_between
 
 MOST_OUTPUTS = 1 << 20
-
-#: For each opt-in statistic, its column and how that follows from truth and prediction.
-_PER_ROW: dict[str, tuple[str, Callable[[np.ndarray, np.ndarray], np.ndarray]]] = {
-    "mape": ("mape", lambda y, p: np.abs(p - y) / np.maximum(np.abs(y), EPSILON)),
-    "smape": ("smape", lambda y, p: 2 * np.abs(p - y) / np.maximum(np.abs(y) + np.abs(p), math.ulp(0.0))),
-    "magnitude": ("magnitude", lambda y, p: np.abs(y)),
-    "msle": ("msle", lambda y, p: (np.log1p(p) - np.log1p(y)) ** 2),
-    "sketch": ("absolute_error", lambda y, p: np.abs(p - y)),
-}
+_FOR_LOGARITHMS = Numbers(math.nextafter(-1.0, 0.0), LARGEST, f"{FINITE.problem}, and above -1 for msle and rmsle")
 
 
-class _RegressionReader(Reader):
-    def __init__(self, settings: Settings, needs: frozenset[str]) -> None:
-        super().__init__(settings, needs)
-        self.width = settings.n_outputs
-        self._lowest = math.nextafter(-1.0, 0.0) if "msle" in needs else -LARGEST
-        if self.width == 1:
-            self.is_truth = self.is_prediction = number_between(self._lowest, LARGEST)
-            self.direct = not needs and settings.window is None
+class RegressionTask(Task):
+    name = "regression"
+    checked_names = "truth", "value"
 
-    def add_directly(self, truth: np.ndarray, prediction: np.ndarray, bundle: Bundle) -> bool:
-        moments = bundle.members["base"]
-        return add_if_ordinary(prediction, truth, moments.rows, moments.moments)
+    def catalogue(self) -> Catalogue:
+        return regression.catalogue(self.settings)
 
-    def arrays(self, y_true: Any, y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
-        convert = as_array if self.width == 1 else as_wide_array
-        return convert(y_true, "y_true"), convert(y_pred, "y_pred")
+    def advice(self, key: str) -> str:
+        return "'adjusted_r2' needs n_features=" if key == "adjusted_r2" else ""
 
-    def pair(self, y_true: Any, y_pred: Any) -> Pair:
-        if self.width == 1:
-            return pair_up(*self.arrays(y_true, y_pred))
-        return pair_up_wide(*self.arrays(y_true, y_pred), self.width, "outputs")
+    def base(self) -> Moments:
+        return Moments(self.settings.n_outputs, "value", "truth")
 
-    def reduce(self, part: Part) -> dict[str, np.ndarray]:
-        problem = NOT_FINITE + (", and above -1 for msle and rmsle" if "msle" in self.needs else "")
-        truth = part.screen.within("y_true", part.truth, self._lowest, LARGEST, problem)
-        prediction = part.screen.within("y_pred", part.prediction(), self._lowest, LARGEST, problem)
-        derived = {column: formula(truth, prediction) for column, formula in map(_PER_ROW.__getitem__, self.needs)}
-        return {"truth": truth, "value": prediction, **derived}
+    def declare(self) -> None:
+        self.width = self.outputs = self.settings.n_outputs
+        rule, row = _FOR_LOGARITHMS if "msle" in self.needs else FINITE, (self.width,) if self.width > 1 else ()
+        self.inputs = Input("y_true", rule, (row,)), Input("y_pred", rule, (row,))
+        self.shape_hint = "outputs on the last axis" if row else ""
+        self.direct = not row and not self.needs
 
-    def example(self) -> tuple[np.ndarray, np.ndarray]:
-        values = np.arange(2.0).repeat(self.width).reshape(2, -1)
-        return (values[:, 0].copy(),) * 2 if self.width == 1 else (values, values)
+    def example(self) -> Sequence[np.ndarray]:
+        values = np.arange(1.0, 3.0).repeat(self.width).reshape(2, *self.inputs[0].shapes[0])
+        return values, values
 
 
 class Regression(Accumulator):
@@ -76,7 +58,7 @@ class Regression(Accumulator):
     """
 
     __module__ = "streammetrics"
-    _reader_type = _RegressionReader
+    _task_type = RegressionTask
 
     def __init__(
         self,
@@ -84,7 +66,7 @@ class Regression(Accumulator):
         n_outputs: int = 1,
         n_features: int | None = None,
         baseline_mean: float | Iterable[float] | None = None,
-        metrics: str | Iterable[str] | None = None,
+        metrics: str | Iterable[str | UserMetric] | None = None,
         nan_policy: NanPolicy = "raise",
         window: Window | None = None,
         max_groups: int = 10_000,
@@ -98,8 +80,8 @@ class Regression(Accumulator):
                 raise InputError(f"baseline_mean must be one number, or one for each of the {outputs} outputs")
             means *= outputs // len(means)
         settings = Settings(
-            "regression", n_outputs=outputs, baseline_mean=means,
+            "regression", n_outputs=outputs,
             n_features=None if n_features is None else whole(n_features, "n_features", 0, 2**53),
-            nan_policy=nan_policy, window=window, max_groups=max_groups, max_bins=max_bins,
+            baseline_mean=means, **common(nan_policy, window, max_groups, max_bins),
         )  # fmt: skip
         self._configure(settings, metrics)

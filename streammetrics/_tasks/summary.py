@@ -2,48 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from streammetrics._inputs.arrays import as_array
-from streammetrics._inputs.batch import Pair, pair_up
-from streammetrics._inputs.screen import LARGEST, NOT_FINITE
+from streammetrics._declarations.catalogue import UserMetric
+from streammetrics._declarations.metric import Catalogue
+from streammetrics._declarations.task import Task
+from streammetrics._inputs.declared import Input
+from streammetrics._inputs.rules import FINITE
+from streammetrics._metrics import summary
 from streammetrics._results.result import Result
 from streammetrics._settings.checks import real, several
-from streammetrics._settings.settings import NanPolicy, Settings
+from streammetrics._settings.settings import NanPolicy, Settings, common
 from streammetrics._settings.windows import Window
-from streammetrics._statistics.bundle import Bundle
-from streammetrics._statistics.moments import add_if_ordinary
+from streammetrics._statistics.moments import Moments
 from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.reader import Part, Reader, number_between
 
 
-class _SummaryReader(Reader):
-    """The values stand in for both truth and prediction."""
+class SummaryTask(Task):
+    name = "summary"
+    inputs = (Input("values", FINITE),)
+    checked_names = ("value",)
 
-    def __init__(self, settings: Settings, needs: frozenset[str]) -> None:
-        super().__init__(settings, needs)
-        self.is_truth = self.is_prediction = number_between(-LARGEST, LARGEST)
-        self.direct = not needs and settings.window is None
+    def catalogue(self) -> Catalogue:
+        return summary.catalogue(self.settings)
 
-    def add_directly(self, truth: np.ndarray, prediction: np.ndarray, bundle: Bundle) -> bool:
-        moments = bundle.members["base"]
-        return add_if_ordinary(prediction, None, moments.rows, moments.moments)
+    def advice(self, key: str) -> str:
+        quantile = re.fullmatch(r"median|p[\d.]+", key)
+        return f"{key!r} needs its fraction in quantiles=, as in quantiles=[0.5] for 'p50'" if quantile else ""
 
-    def arrays(self, y_true: Any, y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
-        values = as_array(y_true, "values")
-        return values, values
+    def base(self) -> Moments:
+        return Moments(1, "value")
 
-    def pair(self, y_true: Any, y_pred: Any) -> Pair:
-        return pair_up(*self.arrays(y_true, y_pred))
+    def declare(self) -> None:
+        self.direct = not self.needs
 
-    def reduce(self, part: Part) -> dict[str, np.ndarray]:
-        return {"value": part.screen.within("values", part.truth, -LARGEST, LARGEST, NOT_FINITE)}
-
-    def example(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.arange(2.0), np.arange(2.0)
+    def example(self) -> Sequence[np.ndarray]:
+        return (np.arange(2.0),)
 
 
 class Summary(Accumulator):
@@ -54,13 +52,13 @@ class Summary(Accumulator):
     """
 
     __module__ = "streammetrics"
-    _reader_type = _SummaryReader
+    _task_type = SummaryTask
 
     def __init__(
         self,
         *,
         quantiles: float | Iterable[float] = (),
-        metrics: str | Iterable[str] | None = None,
+        metrics: str | Iterable[str | UserMetric] | None = None,
         nan_policy: NanPolicy = "raise",
         window: Window | None = None,
         max_groups: int = 10_000,
@@ -70,23 +68,22 @@ class Summary(Accumulator):
             quantiles = np.asarray(quantiles).astype(str).astype(float)
         shares = {real(share, "a quantile, as a fraction,", 0, 1) for share in several(quantiles)}
         settings = Settings(
-            "summary", quantiles=tuple(sorted(shares)),
-            nan_policy=nan_policy, window=window, max_groups=max_groups, max_bins=max_bins,
-        )  # fmt: skip
+            "summary", quantiles=tuple(sorted(shares)), **common(nan_policy, window, max_groups, max_bins)
+        )
         self._configure(settings, metrics)
 
     def update(  # type: ignore[override]
         self, values: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None
     ) -> None:
         """Add a batch of values of any shape. The keywords are those of `Accumulator.update`."""
-        super().update(values, values, sample_weight=sample_weight, group=group, time=time)
+        self._intake.add((values,), sample_weight, group, time)
 
     def update_one(  # type: ignore[override]
         self, value: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None
     ) -> None:
         """Add one value. It is checked now, and every later read includes it."""
-        super().update_one(value, value, sample_weight=sample_weight, group=group, time=time)
+        self._intake.add_single((value,), sample_weight, group, time)
 
     def evaluate(self, values: Any, *, sample_weight: Any = None) -> Result:  # type: ignore[override]
         """The summary of these values alone. The accumulator is unchanged."""
-        return super().evaluate(values, values, sample_weight=sample_weight)
+        return self._evaluate((values,), sample_weight)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from typing import Any
 
@@ -10,31 +11,37 @@ import numpy as np
 
 from streammetrics._errors import InputError, MergeError
 from streammetrics._inputs.batch import Batch
+from streammetrics._intake.feeding import feed
 from streammetrics._jit.kernel import compile_for_large_batches
-from streammetrics._tasks.intake import Intake
 
 _DTYPES = (np.int64, np.int32, np.bool_, np.float64, np.float32)
 
 
-def exercise(original: Any) -> None:
-    spare = original._blank()
-    truth, prediction = spare._reader.example()
-    now = time.time()
-    moment = now if spare._timeline is not None else None
-    for truths in _in_each_dtype(truth):
-        for predictions in _in_each_dtype(prediction):
-            # The general path serves whatever the direct kernel does not.
-            spare._feed(Batch(spare._reader.pair(truths, predictions), None, None, moment))
-            if truths.dtype == predictions.dtype or {truths.dtype.name, predictions.dtype.name} <= {"int64", "float64"}:
-                Intake.update(spare, truths, predictions, time=moment)
+def exercise(spare: Any) -> None:
+    task, intake, now = spare._task, spare._intake, time.time()
+    example, moment = task.example(), now if intake.state.clock is not None else None
+    _read(spare)
+    for arrays in itertools.product(*map(_in_each_dtype, example)):
+        feed(intake.settled(), task, Batch(task.line_up(arrays), None, None, moment))
+        # Each pair of dtypes would be one more of the direct kernel, so only the likely ones get theirs.
+        names = {array.dtype.name for array in arrays}
+        likely = len(names) == 1 or names <= {"int64", "float64"}
+        intake.add(
+            arrays,
+            None if likely else np.ones(2, arrays[0].dtype if arrays[0].dtype in _DTYPES else float),
+            None,
+            moment,
+        )
     for weight in (None, 0.5, None):
-        for group in (None, "a", np.array([0, 1]), np.array([0, 1]), np.array([0, 1]), np.array([0, 1]), [None, None]):
-            with contextlib.suppress(InputError):  # max_groups may be tiny
-                Intake.update(
-                    spare, truth, prediction, sample_weight=weight, group=group, time=moment and [now - 1, now]
-                )
+        for group in (None, "a", *[np.array([0, 1])] * 4, np.array([0, 1], np.int32), [None, None]):
+            for waits in (True, False):
+                with contextlib.suppress(InputError):  # max_groups may be tiny
+                    times = moment and np.array([now - 1, now])
+                    if waits:
+                        intake.add(example, weight, group, times)
+                    else:
+                        feed(intake.settled(), task, Batch(task.line_up(example), weight, group, times))
         _read(spare)
-    _read(original._blank())
     compile_for_large_batches()
 
 
@@ -49,4 +56,4 @@ def _read(spare: Any) -> None:
         dict(result)
     spare.load_state_dict(spare.state_dict())
     with contextlib.suppress(MergeError):
-        spare._blank().merge(spare)
+        spare.copy().merge(spare)

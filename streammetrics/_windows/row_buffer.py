@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from streammetrics._inputs.keys import Key
-from streammetrics._inputs.screen import LARGEST
+from streammetrics._inputs.rules import LARGEST
+from streammetrics._jit.steps import Step, assign, commit
 from streammetrics._settings.settings import Settings
 from streammetrics._settings.windows import RowWindow
 from streammetrics._statistics.bundle import Bundle
 from streammetrics._statistics.rows import Rows
 from streammetrics._statistics.statistic import between, demand, extended, stored
-from streammetrics._windows.state import Chunk, Pooled, State
-from streammetrics._windows.table import Table
+from streammetrics._windows.group_table import GroupTable
+from streammetrics._windows.state import By, Chunk, Gathered, State
 
 
 class RowBuffer(State):
     #: A row with every column's dtype and width. It is set before `restore`, which checks against it.
     model: Rows
 
-    def __init__(self, settings: Settings, template: Bundle) -> None:
-        super().__init__(settings, template)
+    def __init__(self, settings: Settings, template: Bundle, learns_labels: bool) -> None:
+        super().__init__(settings, template, learns_labels)
         assert isinstance(settings.window, RowWindow)
         self._size = settings.window.size
         #: The rows' columns, then "weight" and "group". They grow until they hold `_size` rows.
@@ -48,35 +49,37 @@ class RowBuffer(State):
         weight = columns.pop("weight")
         return Rows(columns, None if (weight == 1).all() else weight)
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: Chunk, also: Iterable[Step] = ()) -> None:
         if chunk.rows.size > self._size:
             chunk = chunk.take(slice(-self._size, None))
         count = chunk.rows.size
         crowded = self._admit(chunk, lambda: self._codes(self._size - count))
-        self._fit_classes()
+        steps = self._with_labels(also)
         weight = np.ones(1) if chunk.rows.weight is None else chunk.rows.weight
         columns = chunk.rows.columns | {"weight": weight, "group": chunk.groups.codes}
         needed = min(self._size, self._seen + count)
+        places, ring = np.arange(self._seen, self._seen + count) % self._size, {}
         for name, column in columns.items():
             held = self._ring.get(name, column[:0])
-            self._ring[name] = held if len(held) >= needed else extended(held, min(self._size, 2 * needed))
-        self._seen += count
-        places = self._newest(count)
-        for name, column in columns.items():
-            self._ring[name][places] = column
+            ring[name] = held if len(held) >= needed else extended(held, min(self._size, 2 * needed))
+            steps.append((ring[name].__setitem__, places, column))
+        commit([*steps, *assign(self, _ring=ring, _seen=self._seen + count)])
         if crowded or len(self.groups) > 2 * self._size + 16:
-            self._ring["group"][:needed] = self._forget_groups(self._ring["group"][:needed])
+            groups, codes = self._only_groups(ring["group"][:needed])
+            commit([(ring["group"].__setitem__, slice(needed), codes), *assign(self, groups=groups)])
 
-    def absorb(self, other: Self, overflow: Key = None) -> int:
+    def absorb(self, other: Self, overflow: Key = None, also: Iterable[Step] = ()) -> int:
         """Only ever called with this buffer's own scratch state."""
+        also = [*also, *assign(self, skipped=self.skipped + other.skipped)]
         if other._seen:
             groups = self.groups.encode_list(other.groups.keys, normal=True).take(other._codes(self._size))
-            self.add(Chunk(other._rows(), groups))
-        self.skipped += other.skipped
+            self.add(Chunk(other._rows(), groups), also)
+        else:
+            commit(also)
         return 0
 
-    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None, final: bool = False) -> Pooled:
-        table = Table(self.settings, self.bundle)
+    def pool(self, by: By, now: float | None = None, final: bool = False, only: list[Key] | None = None) -> Gathered:
+        table = GroupTable(self.settings, self.bundle, False)
         table.groups, table.learned = self.groups, self.learned
         if self._seen:
             codes = self._codes(self._size)

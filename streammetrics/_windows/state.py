@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from streammetrics._errors import InputError
+from streammetrics._inputs.distinct import factorize
 from streammetrics._inputs.keys import Key, Label, group_key, key_from_json, key_order, key_to_json, label_key
-from streammetrics._inputs.labels import MOST_LEARNED_LABELS
-from streammetrics._inputs.vocabulary import Encoded, Vocabulary, factorize
+from streammetrics._inputs.rules import MOST_LEARNED_LABELS
+from streammetrics._inputs.vocabulary import Encoded, Vocabulary
+from streammetrics._jit.steps import Step, assign
 from streammetrics._settings.settings import Settings
-from streammetrics._statistics.bundle import Bundle
+from streammetrics._statistics.bundle import Bundle, largest_state
 from streammetrics._statistics.counts import LARGEST_MATRIX
 from streammetrics._statistics.rows import Rows
 from streammetrics._statistics.statistic import MOST_ROWS, demand
+from streammetrics._windows.timeline import Timeline
 
 #: The group codes of rows that have no key. The key None is always code 0.
 UNGROUPED = Encoded(np.zeros(1, np.int32), [], 1, True)
+
+
+By: TypeAlias = Literal["all", "group", "pane"]
 
 
 class Chunk(NamedTuple):
@@ -32,7 +39,7 @@ class Chunk(NamedTuple):
     times: np.ndarray | None = None
     #: The system clock when the rows arrived.
     clock: float = 0.0
-    #: Rows from `update_one` were found a group and a pane when they were buffered.
+    #: Rows from the inbox were found a group and a pane when they were put in it.
     admitted: bool = False
 
     def take(self, rows: np.ndarray | slice) -> Chunk:
@@ -42,7 +49,7 @@ class Chunk(NamedTuple):
         )
 
 
-class Pooled(NamedTuple):
+class Gathered(NamedTuple):
     """A copy of the live statistics, with a slot for each key."""
 
     keys: Sequence[Any]
@@ -58,28 +65,39 @@ class NoRoomError(Exception):
 
 
 class State(ABC):
-    """Everything that an accumulator has accumulated. A method that raises has changed nothing."""
+    """Everything that an accumulator has accumulated. A method that raises has changed nothing.
 
-    def __init__(self, settings: Settings, template: Bundle) -> None:
+    One that is interrupted has made all of its change or none. The steps `also` are part of that change.
+    """
+
+    #: The timeline of a window that goes by time.
+    clock: Timeline | None = None
+
+    def __init__(self, settings: Settings, template: Bundle, learns_labels: bool) -> None:
         self.settings = settings
         self.bundle = template.blank()
         self.groups = Vocabulary([None], group_key)
-        self.learned = Vocabulary([], label_key) if settings.learns_labels else None
+        self.learned = Vocabulary([], label_key) if learns_labels else None
+        #: Labels past this many were learned from rows that then were not added.
+        self._labels_in_use = 0
         self.skipped = self.late = 0
 
     @abstractmethod
-    def add(self, chunk: Chunk) -> None: ...
+    def add(self, chunk: Chunk, also: Iterable[Step] = ()) -> None: ...
 
     @abstractmethod
-    def absorb(self, other: Self, overflow: Key = None) -> int:
+    def absorb(self, other: Self, overflow: Key = None, also: Iterable[Step] = ()) -> int:
         """Add the rows of `other`, as if they came after these.
 
         Groups that do not fit go to the key `overflow`, if there is one. Returns how many did.
         """
 
     @abstractmethod
-    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None, final: bool = False) -> Pooled:
-        """`final` says that a reset follows, so rows from a fast clock cannot wait for their pane."""
+    def pool(self, by: By, now: float | None = None, final: bool = False, only: list[Key] | None = None) -> Gathered:
+        """`final` says that a reset follows, so rows from a fast clock cannot wait for their pane.
+
+        `only` lists the groups to take, if not all.
+        """
 
     @abstractmethod
     def _dump(self) -> tuple[np.ndarray, dict[str, Any], dict[str, np.ndarray]]:
@@ -88,13 +106,18 @@ class State(ABC):
     @abstractmethod
     def _restore(self, codes: np.ndarray, header: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> None: ...
 
-    def sequel(self) -> Self:
+    def finished(self) -> Gathered:
+        """The statistics themselves, of a state without groups or a window that will not change again."""
+        self.bundle.reserve(1)
+        return self._in_label_order([None], self.bundle)
+
+    def emptied(self) -> Self:
         """An empty state whose clock goes on from this one's."""
-        return type(self)(self.settings, self.bundle)
+        return type(self)(self.settings, self.bundle, self.learned is not None)
 
     def scratch(self) -> Self:
-        """A sequel for part of a batch, which this state absorbs once all of the batch has passed."""
-        twin = self.sequel()
+        """An empty state for part of a batch, which this one absorbs once all of the batch has passed."""
+        twin = self.emptied()
         twin.learned = self.learned
         return twin
 
@@ -105,9 +128,39 @@ class State(ABC):
                 setattr(twin, name, value.copy())
         return twin
 
-    def has_place(self, key: Key) -> bool:
-        """Whether a row of this group is sure to be admitted."""
-        return key in self.groups.codes and (key is not None or len(self.groups) <= self.settings.max_groups)
+    def forget_unused_labels(self) -> None:
+        if self.learned is not None:
+            self.learned.truncate(self._labels_in_use)
+
+    def _with_labels(self, steps: Iterable[Step]) -> list[Step]:
+        """These steps, and one that keeps the labels learned so far."""
+        self._fit_classes()
+        return [*steps] if self.learned is None else [*steps, *assign(self, _labels_in_use=len(self.learned))]
+
+    def _most_cells(self) -> int:
+        """How many slots one group may come to need."""
+        return 1
+
+    def fits_any_rows(self) -> bool:
+        """Whether there is memory for any rows of the known groups, with weights and spare room."""
+        return 8 * len(self.groups) * self._most_cells() * self.bundle.slot_bytes <= largest_state()
+
+    def make_place(self, value: Any) -> int | None:
+        """The code of a group, if it has one or there is room to spare for it. Until it has rows, no read shows it."""
+        try:
+            key = group_key(value)
+        except InputError:
+            return None
+        if key is not None and key not in self.groups.codes:
+            # The last place is left to the general path, which knows whether the rows without a group need it.
+            if len(self.groups) >= self.settings.max_groups or not self.fits_any_rows():
+                return None
+            self.groups.extend([key])
+        return self.groups.codes[key] or None
+
+    def takes_ungrouped(self) -> bool:
+        """Whether a row without a group is sure of a place. One of any other known group always is."""
+        return len(self.groups) <= self.settings.max_groups
 
     def _crowded(self, groups: Encoded) -> bool:
         """Whether these groups fit only if some known ones have no rows."""
@@ -132,11 +185,10 @@ class State(ABC):
         self.groups.extend(chunk.groups.new)
         return crowded
 
-    def _forget_groups(self, codes: np.ndarray) -> np.ndarray:
-        """Keep only these groups, in the same order, and return their new codes."""
+    def _only_groups(self, codes: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
+        """A vocabulary of only these groups, in the same order, and their codes in it."""
         kept = np.union1d(codes, [0]).astype(np.int64)
-        self.groups = Vocabulary([self.groups.keys[code] for code in kept.tolist()], group_key)
-        return np.searchsorted(kept, codes)
+        return Vocabulary([self.groups.keys[code] for code in kept.tolist()], group_key), np.searchsorted(kept, codes)
 
     def _sorted_groups(self, codes: np.ndarray) -> tuple[list[Key], np.ndarray]:
         """The distinct groups among these in sorted order, and each one's position there."""
@@ -159,11 +211,11 @@ class State(ABC):
         labels = sorted(self.learned.keys, key=key_order)
         return labels, np.argsort(self.learned.encode_list(labels).codes)
 
-    def _in_label_order(self, keys: Sequence[Any], bundle: Bundle) -> Pooled:
+    def _in_label_order(self, keys: Sequence[Any], bundle: Bundle) -> Gathered:
         if self.learned is None:
-            return Pooled(keys, bundle, self.settings.classes)
+            return Gathered(keys, bundle, self.settings.classes)
         labels, positions = self._sorted_labels()
-        return Pooled(keys, bundle.renumbered(positions, len(labels)), labels)
+        return Gathered(keys, bundle.renumbered(positions, len(labels)), labels)
 
     def dump(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         codes, header, arrays = self._dump()
@@ -181,6 +233,7 @@ class State(ABC):
             labels = _distinct(header["learned_labels"], label_key, MOST_LEARNED_LABELS)
             self.learned.extend(labels)
             self._fit_classes()
+            self._labels_in_use = len(labels)
         # Besides max_groups, there may be an overflow key and buffered rows without a key.
         encoded = self.groups.encode_list(_distinct(header["groups"], key_from_json, self.settings.max_groups + 2))
         self.groups.extend(encoded.new)

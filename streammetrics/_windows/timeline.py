@@ -8,12 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics._jit.kernel import In, Out, kernel
 from streammetrics._settings.windows import Decay, RowWindow, TimeWindow, Window, timed
 
 # Decay is a window too. A row's weight is measured from the end of its pane, a generation, and a read
 # scales each generation by its age. Nothing is rescaled in place, so a gap of any length is free.
 _HALF_LIVES_PER_GENERATION = 4
 _GENERATIONS = 17  # so a row stays for at least 64 half-lives
+
+
+@kernel
+def _panes(times: In, numerator: float, denominator: float, panes: Out) -> None:
+    """`Timeline.pane` for a column."""
+    for i in range(times.size):
+        guess = np.floor(times[i] * denominator / numerator)
+        later, earlier = (guess + 1) * numerator / denominator <= times[i], guess * numerator / denominator > times[i]
+        panes[i] = guess + later - earlier
 
 
 class Timeline:
@@ -47,13 +57,13 @@ class Timeline:
         return pane * self._numerator / self._denominator
 
     def pane(self, time: float) -> int:
-        return self._corrected(math.floor(time * self._denominator / self._numerator), time)
+        guess = math.floor(time * self._denominator / self._numerator)
+        return guess + (self.edge(guess + 1) <= time) - (self.edge(guess) > time)
 
     def pane_of_each(self, times: np.ndarray) -> np.ndarray:
-        return self._corrected(np.floor(times * self._denominator / self._numerator), times).astype(np.int64)
-
-    def _corrected(self, guess: Any, time: Any) -> Any:
-        return guess + (self.edge(guess + 1) <= time) - (self.edge(guess) > time)
+        panes = np.empty(len(times), np.int64)
+        _panes(times, self._numerator, self._denominator, panes)
+        return panes
 
     def oldest(self, now: float) -> int:
         """The first pane of the window that ends now."""

@@ -1,6 +1,6 @@
 import pytest
 
-from streammetrics._tasks import feeding
+from streammetrics._intake import feeding
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics._inputs import vocabulary
+from streammetrics._inputs import distinct
 from tests.memory import peak_bytes
 from tests.scenarios import SCENARIOS, assert_same, each_scenario
 
@@ -125,7 +125,7 @@ def test_string_labels(column):
 
 
 def test_strings_whose_hashes_collide_stay_apart(monkeypatch):
-    monkeypatch.setattr(vocabulary, "_hash_rows", lambda rows, hashes: hashes.fill(7))
+    monkeypatch.setattr(distinct, "_hash_rows", lambda rows, hashes: hashes.fill(7))
     names = np.array(["a", "b", "b"] * 100)
     assert sm.Multiclass().evaluate(names, names).tp.tolist() == [100, 200]
 
@@ -247,7 +247,7 @@ BAD_BATCHES = [
     (sm.Multiclass, [0, 1], [0.2, 0.8], {}, "pass labels= and input="),
     (lambda: sm.Multiclass(3, input="logits"), [0, 1], np.zeros((2, 4)), {}, "axis of 3 classes"),
     (lambda: sm.Multiclass(3, input="logits"), [0, 7], np.zeros((2, 3)), {}, "y_true has 7 at row 1"),
-    (lambda: sm.Multiclass(3, input="logits"), np.eye(3), np.eye(3), {}, "one-hot"),
+    (lambda: sm.Multiclass(3, input="logits"), np.ones((3, 3)), np.eye(3), {}, "one-hot or soft truth sums to 1"),
     (lambda: sm.Multilabel(2), [[0, 1]], [[0, 2]], {}, "2 at row 0: in column 1"),
     (sm.Regression, [1.0, 2.0], [1.0, np.inf], {}, "inf at row 1.*finite"),
     (sm.Regression, [1.0, 1e200], [1.0, 2.0], {}, "1e100"),

@@ -10,7 +10,8 @@ from scipy import special
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics._formulas.catalogue import offered
+from streammetrics._results.result import snapshot_of
+from streammetrics._tasks.interface import task_of
 from tests.reference import REFERENCE
 from tests.scenarios import SCENARIOS, Scenario, each_scenario, stream, weights_for
 
@@ -33,7 +34,7 @@ def test_each_metric_alone_keeps_what_it_needs(scenario):
 def test_every_metric_has_a_reference_and_a_scenario():
     for task, reference in REFERENCE.items():
         made = [scenario.make() for scenario in SCENARIOS.values() if scenario.task == task]
-        assert {name for m in made for name in offered(m._settings)} == set(reference)
+        assert {name for m in made for name in task_of(m).catalogue()} == set(reference)
         assert {name for m in made for name in m.compute()} == set(reference)
 
 
@@ -101,7 +102,7 @@ def test_weighted_spread_is_exact_to_rounding(rows, seed):
     mean = sum(a * b for a, b in zip(x, w, strict=True)) / sum(w)
     spread = sum(b * (a - mean) ** 2 for a, b in zip(x, w, strict=True))
     m = stream(sm.Regression(), (values, values + 1), seed, sample_weight=weights)
-    assert m._state.bundle.base.read(0)[0].truth_spread == pytest.approx(float(spread), rel=1e-11, abs=1e-200)
+    assert snapshot_of(m.compute()).read("base")[0].truth_spread == pytest.approx(float(spread), rel=1e-11, abs=1e-200)
 
 
 def test_sum_of_many_small_values_is_not_lost_against_a_large_one():

@@ -97,7 +97,7 @@ BAD = {
     "empty": (lambda: b"", "not streammetrics"),
     "pickle": (lambda: pickle.dumps(sm.Binary()), "not streammetrics"),
     "other npz": (lambda: rewritten("binary", {"format": "other"}), "another format"),
-    "newer": (lambda: rewritten("binary", {"version": 2}), "needs a newer streammetrics"),
+    "newer": (lambda: rewritten("binary", {"version": 3}), "needs a newer streammetrics"),
     "cut short": (lambda: sm.Binary().to_bytes()[:-30], "damaged"),
     "huge shape": (claiming_a_terabyte, "damaged"),
     "zip bomb": (lambda: rewritten("binary", save=np.savez_compressed, x=lambda _: np.zeros(10**7)), "far larger"),
@@ -131,7 +131,7 @@ def test_mutated_files_load_or_are_refused():
 
 
 def test_a_newer_file_says_so_whatever_its_arrays_hold():
-    header, buffer = json.dumps({"format": "streammetrics", "version": 2}).encode(), io.BytesIO()
+    header, buffer = json.dumps({"format": "streammetrics", "version": 3}).encode(), io.BytesIO()
     np.savez(buffer, header=np.frombuffer(header, np.uint8), names=np.array(["text"]))
     with pytest.raises(sm.FormatError, match="needs a newer"):
         sm.from_bytes(buffer.getvalue())

@@ -22,14 +22,15 @@ kernels._compile = show
 y, p = np.array([0, 1]), np.array([0.25, 0.5])
 sm.Binary().update(y, y)
 sm.Regression().update(p, p)
-sm.Regression().update(p, p, sample_weight=p)
-sm.Binary("probabilities").update(y, p, sample_weight=p)
-sm.Binary("logits").update(y, p)
-sm.Multiclass(2, input="logits").update(y, np.eye(2, dtype=np.float32))
+sm.Regression().evaluate(p, p, sample_weight=p)
+sm.Binary("probabilities").evaluate(y, p, sample_weight=p)
+sm.Binary("logits").evaluate(y, p)
+for classes in (2, 100):
+    sm.Multiclass(classes, input="logits").evaluate(y, np.eye(2, classes, dtype=np.float32))
 """
 HOT_LOOPS = {
-    "count_binary": ["add", "and"],
-    "add_if_ordinary": ["fadd", "fmul"],
+    "_count_binary": ["add", "and"],
+    "_add_if_ordinary": ["fadd", "fmul"],
     "_add_runs": ["fadd", "fmul"],
     "_weigh_binary": ["fadd"],
     "_add_values": ["fadd"],
@@ -37,7 +38,9 @@ HOT_LOOPS = {
     "_probability_losses": ["fdiv"],
     "_logit_losses": ["fdiv"],
     "_sigmoid": ["fdiv"],
-    "_reduce": ["fcmp", "fadd"],
+    "reduce_rows": ["fcmp", "fadd"],
+    "reduce_planes": ["fcmp", "fadd"],
+    "copy_checked": ["fcmp"],
 }
 
 

@@ -14,8 +14,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import streammetrics as sm
+from streammetrics._inputs.arrays import objects
 from streammetrics._serving.ids import id_key, id_keys
-from streammetrics._serving.join import LABEL, PREDICTION, JoinStatus, Limits, Records, join, objects
+from streammetrics._serving.join import LABEL, PREDICTION, JoinStatus, Limits, Records, join
 from streammetrics._serving.memory import MemoryJoin
 from streammetrics._serving.stores import open_store
 

@@ -27,6 +27,6 @@ def gpu(request):
 def small_blocks(monkeypatch):
     """Makes every batch count as large, and cuts it into many blocks."""
     pytest.importorskip("torch")
-    monkeypatch.setattr("streammetrics._tasks.shipping.SMALLEST_FOR_DEVICE", 1)
+    monkeypatch.setattr("streammetrics._intake.gpu_batches.SMALLEST_FOR_DEVICE", 1)
     monkeypatch.setattr("streammetrics._devices.blocks.MOST_ROWS", 37)
     monkeypatch.setattr("streammetrics._devices.counting._MOST_LANES", 4)

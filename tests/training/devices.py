@@ -3,11 +3,12 @@
 import contextlib
 import copy
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from streammetrics._devices.link import Link
-from streammetrics._tasks import intake, shipping
+from streammetrics._intake import gpu_batches, intake
 
 #: Operations whose CUDA kernels neither read a value on the host nor copy from it. It is a list of what is
 #: allowed, so that a new operation fails the tests until someone has checked it.
@@ -19,6 +20,15 @@ ASYNCHRONOUS = {
     *("clamp", "masked_fill", "masked_fill_", "nan_to_num_", "where"),
     *("amin", "max", "sum", "gather", "take", "scatter_", "scatter_add_"),
 }
+
+
+_junk = np.random.default_rng(0)
+
+
+def poison(buffer):
+    """Fill it with random bytes, as recycled pinned memory may hold."""
+    raw = buffer.view(-1).view(torch.uint8).numpy()
+    raw[:] = _junk.integers(0, 2 if buffer.dtype == torch.bool else 256, raw.size)
 
 
 class _OnlyAsynchronous(TorchDispatchMode):
@@ -68,7 +78,7 @@ class SimulatedGpu:
                 assert not tensor.requires_grad
                 self._copies.append((buffer, tensor.clone()))
                 with _disable_current_modes():
-                    buffer.fill_(True if buffer.dtype == torch.bool else 113)
+                    poison(buffer)
 
             def send(self, array):
                 with _disable_current_modes():  # the one place that may make a tensor of host data, as it pins it
@@ -89,7 +99,7 @@ class SimulatedGpu:
                 super().wait()
 
         monkeypatch.setattr(intake, "on_gpu", self.holds)
-        monkeypatch.setattr(shipping, "Link", SlowLink)
+        monkeypatch.setattr(gpu_batches, "Link", SlowLink)
 
     def put(self, values):
         tensor = copy.deepcopy(torch.as_tensor(values))

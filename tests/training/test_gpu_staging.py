@@ -13,7 +13,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import streammetrics as sm
-from streammetrics._tasks import staging
+from streammetrics._intake import gpu_queue
+from streammetrics._tasks.interface import take_rows
 
 torch = pytest.importorskip("torch")
 
@@ -51,18 +52,18 @@ def test_arrived_batches_are_taken_in_without_waiting(simulated):
     for _ in range(20):
         simulated.catch_up()
         metric.update(simulated.put(1.0))
-    assert (len(metric._staging.queue), simulated.waits) == (1, 0)
+    assert (len(metric._intake._gpu.batches), simulated.waits) == (1, 0)
 
 
 @pytest.mark.parametrize(
     ("limit", "value", "queued"), [("MOST_BATCHES", 5, 5), ("MOST_BYTES", 1200, 3), ("MOST_BYTES", 1, 1)]
 )
 def test_the_queue_is_bounded(simulated, monkeypatch, limit, value, queued):
-    monkeypatch.setattr(staging, limit, value)
+    monkeypatch.setattr(gpu_queue, limit, value)
     metric = sm.Summary()
     for _ in range(20):
         metric.update(simulated.put(torch.ones(100)))
-    assert (len(metric._staging.queue), simulated.waits) == (queued, 20 - queued)
+    assert (len(metric._intake._gpu.batches), simulated.waits) == (queued, 20 - queued)
     assert metric.compute().count == 2000
 
 
@@ -105,7 +106,7 @@ def test_a_step_runs_on_a_device_that_has_no_values(monkeypatch, kind, names):
     from streammetrics._devices.link import Link
 
     fetched = []
-    monkeypatch.setattr("streammetrics._tasks.intake.on_gpu", lambda value: value.is_meta)
+    monkeypatch.setattr("streammetrics._intake.intake.on_gpu", lambda value: value.is_meta)
     monkeypatch.setattr(Link, "buffer", lambda self, shape, dtype: torch.empty(shape, dtype=dtype))
     monkeypatch.setattr(Link, "fill", lambda self, buffer, tensor: fetched.append(tensor.device.type))
     monkeypatch.setattr(Link, "seal", lambda self: None)
@@ -144,7 +145,7 @@ def test_threads_update_while_others_read(gpu):
             for _ in range(10):
                 metric.update(batch)
             counts.append(metric.compute(reset=True).count)
-            counts.append(metric._detach().compute().count)
+            counts.append(take_rows(metric).compute().count)
 
     threads = [threading.Thread(target=work) for _ in range(4)]
     for thread in threads:
@@ -161,7 +162,7 @@ def test_a_background_flush_neither_blocks_updates_nor_swallows_the_error(simula
     metric.update(simulated.put(1.0))
     link = simulated.links[-1]
     link.wait = lambda: (waiting.set(), release.wait(60), link.deliver())
-    flush = threading.Thread(target=lambda: taken.append(metric._detach()))
+    flush = threading.Thread(target=lambda: taken.append(take_rows(metric)))
     flush.start()
     assert waiting.wait(60)
     metric.update(simulated.put(2.0))

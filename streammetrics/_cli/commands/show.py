@@ -19,6 +19,7 @@ from streammetrics._cli.state import saved_total
 from streammetrics._errors import FormatError, InputError, MergeError, brief
 from streammetrics._serving.reading import StoreReader, is_store
 from streammetrics._settings.windows import TimeWindow, timed
+from streammetrics._tasks.interface import task_of
 
 
 class _Saved(NamedTuple):
@@ -41,7 +42,7 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
         joined.update(saved.join)
         sources.append(saved.source)
 
-    settings, result, groups = total._settings, total.compute(), named_groups(total)
+    settings, result, groups = task_of(total).settings, total.compute(), named_groups(total)
     rules = tuple(dict.fromkeys(options["alert"]))
     for rule in rules:
         if rule.metric not in result:
@@ -96,7 +97,7 @@ def _load(location: str, name: str | None) -> _Saved:
 def _write_page(path: Path, sources: list[str], report: Report, total: sm.Accumulator) -> None:
     from streammetrics._cli.output import charts, page  # matplotlib is slow to load
 
-    window, points = total._settings.window, []
+    window, points = task_of(total).settings.window, []
     if isinstance(window, TimeWindow):
         step = window.step.total_seconds()
         points = [charts.Point(at.timestamp(), at.timestamp() + step, result) for at, result in total.history()]

@@ -19,7 +19,7 @@ from streammetrics._cli.values.numbers import MOST_CLASSES, Numbers, as_lists, h
 from streammetrics._cli.values.times import Times
 from streammetrics._errors import brief
 from streammetrics._inputs.keys import LONGEST_TEXT
-from streammetrics._inputs.screen import LARGEST
+from streammetrics._inputs.rules import LARGEST
 
 #: Arrays of equal length: the arguments of `update` by name, with labels as codes, and "line" and "id".
 Batch: TypeAlias = dict[str, np.ndarray]

@@ -15,7 +15,7 @@ import numpy as np
 from streammetrics._cli.values.cells import MISSING, MISSING_WORDS, Cells
 from streammetrics._errors import brief
 from streammetrics._inputs.keys import LONGEST_TEXT, Label
-from streammetrics._inputs.labels import MOST_LEARNED_LABELS
+from streammetrics._inputs.rules import MOST_LEARNED_LABELS
 
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,29})?([.,][0-9]{0,30})?([eE][+-]?[0-9]{1,2})?")
 _TRUTH: dict[Label, int] = {

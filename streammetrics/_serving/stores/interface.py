@@ -82,7 +82,7 @@ def check_version(version: int | str, address: str) -> None:
         )
 
 
-def patiently(attempt: Callable[[], _T], seconds: float = PATIENCE) -> _T:
+def retry_while_busy(attempt: Callable[[], _T], seconds: float = PATIENCE) -> _T:
     """Repeat `attempt` while the store is busy. The waiting is done here, with no lock held."""
     deadline = time.monotonic() + seconds
     while True:

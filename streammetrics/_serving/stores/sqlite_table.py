@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from streammetrics._errors import FormatError
-from streammetrics._serving.join import MATCHED, Entries, objects
+from streammetrics._inputs.arrays import objects
+from streammetrics._serving.join import MATCHED, Entries
 from streammetrics._serving.stores.interface import MOST_SWEPT
 
 _BLOCK = 32

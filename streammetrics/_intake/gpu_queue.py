@@ -8,7 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from streammetrics._errors import InputError
+from streammetrics._errors import InputError, StreamMetricsWarning
+from streammetrics._jit.steps import Step, assign, commit
 
 if TYPE_CHECKING:
     from streammetrics._devices.link import Link
@@ -25,49 +26,49 @@ def on_gpu(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor) and value.is_cuda
 
 
-class Shipment(NamedTuple):
+class GpuBatch(NamedTuple):
     link: Link
-    #: Checks the batch and adds all or none of it. It may only be called once the link has delivered.
-    add_to: Callable[[State], None]
+    #: Checks the batch and adds all or none of it, with the steps given. The link must have delivered.
+    add_to: Callable[[State, list[Step]], None]
 
 
-class Staging:
+class GpuQueue:
     """A queue in order of arrival. Its accumulator's lock guards it."""
 
     def __init__(self) -> None:
-        self.queue: deque[tuple[int, Shipment]] = deque()
+        self.batches: deque[tuple[int, GpuBatch]] = deque()
         self._process = os.getpid()
         self._bytes = self._numbered = self._dropped = 0
         self._named: list[int] = []
         self._error: InputError | None = None
 
-    def append(self, shipment: Shipment) -> None:
+    def append(self, batch: GpuBatch) -> None:
         self._numbered += 1
-        self._bytes += shipment.link.size
-        self.queue.append((self._numbered, shipment))
+        self._bytes += batch.link.size
+        self.batches.append((self._numbered, batch))
 
     def links(self) -> list[Link]:
         self._leave_to_parent()
-        return [shipment.link for _, shipment in self.queue]
+        return [batch.link for _, batch in self.batches]
 
-    def land(self, state: State, wait: bool) -> None:
+    def deliver(self, state: State, wait: bool) -> None:
         """Add the batches that have arrived or, with `wait`, all of them."""
         self._leave_to_parent()
-        while self.queue:
-            number, shipment = self.queue[0]
-            full = len(self.queue) > MOST_BATCHES or (self._bytes > MOST_BYTES and len(self.queue) > 1)
+        while self.batches:
+            number, batch = self.batches[0]
+            full = len(self.batches) > MOST_BATCHES or (self._bytes > MOST_BYTES and len(self.batches) > 1)
             if wait or full:
-                shipment.link.wait()
-            elif not shipment.link.arrived():
+                batch.link.wait()
+            elif not batch.link.arrived():
                 return
-            self.queue.popleft()
-            self._bytes -= shipment.link.size
+            done = [(self.batches.popleft,), *assign(self, _bytes=self._bytes - batch.link.size)]
             try:
-                shipment.add_to(state)
-            except InputError as error:
+                batch.add_to(state, done)
+            except (InputError, StreamMetricsWarning) as error:  # the latter where warnings are errors
+                commit(done)
                 self._note(number, error)
 
-    def _note(self, number: int, error: InputError) -> None:
+    def _note(self, number: int, error: Exception) -> None:
         self._dropped += 1
         if len(self._named) < _MOST_NAMED:
             self._named.append(number)
@@ -85,7 +86,7 @@ class Staging:
             raise error
 
     def discard(self) -> None:
-        self.queue.clear()
+        self.batches.clear()
         self._bytes = 0
         self._forget_errors()
 
@@ -95,5 +96,5 @@ class Staging:
     def _leave_to_parent(self) -> None:
         """A forked child cannot use CUDA, not even to free these batches."""
         if self._process != os.getpid():
-            self._process, self._inherited = os.getpid(), list(self.queue)
+            self._process, self._inherited = os.getpid(), list(self.batches)
             self.discard()

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from streammetrics._errors import InputError, MergeError
 from streammetrics._inputs.keys import Key
-from streammetrics._inputs.labels import MOST_LEARNED_LABELS
+from streammetrics._inputs.rules import MOST_LEARNED_LABELS
+from streammetrics._jit.steps import Step, assign
 from streammetrics._statistics.statistic import Moves, demand
-from streammetrics._windows.state import Chunk, NoRoomError, Pooled, State
+from streammetrics._windows.state import By, Chunk, Gathered, NoRoomError, State
 
 
 class Cells(NamedTuple):
@@ -23,10 +24,10 @@ class Cells(NamedTuple):
     factors: np.ndarray | None = None
 
     def take(self, which: np.ndarray) -> Cells:
-        return Cells(self.slots[which], self.codes[which], self.panes[which])
+        return Cells._make(None if column is None else column[which] for column in self)
 
 
-class Table(State):
+class GroupTable(State):
     """Here a group's code is its slot. `PaneTable` replaces that with a slot for each group and pane."""
 
     def _held(self, partner: Self | None = None) -> Cells:
@@ -34,34 +35,38 @@ class Table(State):
         slots = np.flatnonzero(self.bundle.base.row_counts())
         return Cells(slots, slots, np.zeros_like(slots))
 
+    def has_rows(self) -> bool:
+        return len(self._held().slots) > 0
+
     def _visible(self, now: float | None, final: bool) -> Cells:
         """The cells that a read at this moment sees."""
         if now is not None:
             raise InputError("now= needs a TimeWindow, or a Decay with a duration")
         return self._held()
 
-    def _slots(self, codes: np.ndarray, panes: np.ndarray) -> np.ndarray:
-        """The slot of each cell, allocating as needed."""
+    def _place(self, codes: np.ndarray, panes: np.ndarray, other: Self) -> tuple[np.ndarray, Iterable[Step]]:
+        """A slot for each cell of `other`, and the steps that make them so and move the clock on to its time."""
         self.bundle.reserve(len(self.groups))
-        return codes
-
-    def _catch_up(self, other: Self) -> None:
-        """Move the clock on to that of a table being absorbed."""
+        return codes, ()
 
     def _tidy(self, crowded: bool) -> None:
         """Free what is no longer in use."""
+        if crowded and len(slots := self._held().slots) + 1 < len(self.groups):
+            groups, codes = self._only_groups(slots)
+            self.groups, self.bundle = groups, self.bundle.gather(Moves(slots, codes), len(groups))
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: Chunk, also: Iterable[Step] = ()) -> None:
         known = len(self.groups)
-        self._admit(chunk, lambda: self._held().codes)
+        crowded = self._admit(chunk, lambda: self._held().codes)
         try:
-            self._fit_classes()
+            also = self._with_labels(also)
             self.bundle.reserve(len(self.groups))
         except MemoryError:  # or every later batch would ask for the same room
             self.groups.truncate(known)
             raise
         codes = chunk.groups.codes
-        self.bundle.add(chunk.rows, int(codes[0]) if len(codes) == 1 else codes)
+        self.bundle.add(chunk.rows, int(codes[0]) if len(codes) == 1 else codes, also)
+        self._tidy(crowded)
 
     def scratch(self) -> Self:
         twin = super().scratch()
@@ -70,7 +75,7 @@ class Table(State):
             twin.bundle.prepare_for(self.bundle)
         return twin
 
-    def absorb(self, other: Self, overflow: Key = None) -> int:
+    def absorb(self, other: Self, overflow: Key = None, also: Iterable[Step] = ()) -> int:
         cells = other._held(self)
         present, positions = np.unique(cells.codes, return_inverse=True)
         keys = list(map(other.groups.keys.__getitem__, present.tolist()))
@@ -90,20 +95,26 @@ class Table(State):
             self.learned.extend(labels.new)
             self._fit_classes()
             source = source.renumbered(labels.codes, self.bundle.members["base"].classes)
+        also = self._with_labels(
+            [*also, *assign(self, skipped=self.skipped + other.skipped, late=self.late + other.late)]
+        )
+        known = len(self.groups)
         self.groups.extend(groups.new)
-        self._catch_up(other)
-        if len(cells.slots):
-            targets = self._slots(groups.codes[positions].astype(np.int64), cells.panes)
-            self.bundle.merge(source, Moves(cells.slots, targets))
-        self.skipped += other.skipped
-        self.late += other.late
+        try:
+            targets, placing = self._place(groups.codes[positions].astype(np.int64), cells.panes, other)
+        except MemoryError:
+            self.groups.truncate(known)
+            raise
+        self.bundle.merge(source, Moves(cells.slots, targets), [*also, *placing])
         self._tidy(crowded)
         return len(left_out)
 
-    def pool(self, by: Literal["all", "group", "pane"], now: float | None = None, final: bool = False) -> Pooled:
+    def pool(self, by: By, now: float | None = None, final: bool = False, only: list[Key] | None = None) -> Gathered:
         if by == "all" and self.bundle.slots == 1 and self.settings.window is None and now is None:
             return self._in_label_order([None], self.bundle.copy())
         cells = self._visible(now, final)
+        if only is not None:
+            cells = cells.take(np.isin(cells.codes, [self.groups.codes.get(key, -1) for key in only]))
         keys: list[Any]
         if by == "group":
             keys, targets = self._sorted_groups(cells.codes)
@@ -128,9 +139,9 @@ class Table(State):
         source = self.bundle.restored(arrays, len(codes))
         demand(source.base.row_counts().all(), "it stores a group without rows")
         if len(codes):
-            targets = self._slots(codes.astype(np.int64), panes.astype(np.int64))
+            targets, placing = self._place(codes.astype(np.int64), panes.astype(np.int64), self)
             demand(len(np.unique(targets)) == len(targets), "it stores a group twice")
-            self.bundle.merge(source, Moves(np.arange(len(codes)), targets))
+            self.bundle.merge(source, Moves(np.arange(len(codes)), targets), placing)
 
     def _check_panes(self, panes: np.ndarray) -> None:
         demand(not panes.any(), "it has panes but no window")

@@ -1,0 +1,133 @@
+"""A metric, what it needs, and the snapshot of statistics that it reads."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from streammetrics._inputs.keys import Key, Label
+from streammetrics._settings.settings import Settings
+from streammetrics._statistics.bundle import Bundle
+from streammetrics._statistics.statistic import Moves, Statistic
+
+if TYPE_CHECKING:
+    from streammetrics._declarations.task import Task
+
+_T = TypeVar("_T")
+
+Interval: TypeAlias = tuple[float, float]
+
+HIGHER, LOWER, NEITHER = 1, -1, 0
+#: The values that a metric can take.
+SHARE, CORRELATION = (0.0, 1.0), (-1.0, 1.0)
+MAGNITUDE, SKILL, ANY = (0.0, math.inf), (-math.inf, 1.0), (-math.inf, math.inf)
+
+
+class Columns(dict[str, np.ndarray]):
+    """The checked rows of one chunk, by name. A column that a recipe gives is worked out when first asked for."""
+
+    __slots__ = ("labels", "settings", "task")
+
+    def __init__(self, task: Task, checked: Mapping[str, np.ndarray], labels: Sequence[Label]) -> None:
+        super().__init__(checked)
+        #: `labels` are what the class numbers stand for.
+        self.task, self.settings, self.labels = task, task.settings, labels
+
+    def __missing__(self, name: str) -> np.ndarray:
+        column = self[name] = self.task.recipes[name](self)
+        return column
+
+
+Recipe: TypeAlias = Callable[[Columns], np.ndarray]
+
+
+class Need(NamedTuple):
+    """A statistic, which an accumulator keeps once however many metrics need it, and how to get its columns."""
+
+    name: str
+    make: Callable[[Settings], Statistic]
+    recipes: Mapping[str, Recipe] = {}
+
+
+class Snapshot:
+    """One slot of statistics that will not change again."""
+
+    __slots__ = ("bundle", "group", "labels", "memo", "settings", "slot", "task", "totals")
+
+    def __init__(self, task: Task, labels: Sequence[Label], bundle: Bundle, slot: int, group: Key = None) -> None:
+        self.task, self.settings, self.labels, self.bundle, self.slot = task, task.settings, labels, bundle, slot
+        self.group = group
+        self.totals = bundle.base.totals(slot)
+        self.memo: dict[Any, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.bundle.members[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.bundle.members
+
+    def read(self, name: str) -> Any:
+        return self[name].read(self.slot)
+
+    def alone(self) -> Bundle:
+        """A copy of its statistics, in one slot."""
+        return self.bundle.gather(Moves(np.array([self.slot]), np.array([0])), 1)
+
+    def is_exact(self) -> bool:
+        """Whether no sketch has had to join scores in one bin."""
+        return all(member.is_exact(self.slot) for member in self.bundle.members.values())
+
+    def value(self, key: str) -> float:
+        """Of one of the task's metrics."""
+        if key not in self.memo:
+            value = float(self.task.metrics[key].value(self)) if self.totals.weight > 0 else math.nan
+            self.memo[key] = math.nan if value != value else value  # one NaN object, so that equal results are ==
+        return self.memo[key]
+
+
+def once(function: Callable[[Snapshot], _T]) -> Callable[[Snapshot], _T]:
+    """Work a step that several formulas share out once for each snapshot."""
+
+    @functools.wraps(function)
+    def remembered(snapshot: Snapshot) -> _T:
+        if function not in snapshot.memo:
+            snapshot.memo[function] = function(snapshot)
+        return snapshot.memo[function]
+
+    return remembered
+
+
+class Metric(NamedTuple):
+    """The functions are only called on snapshots that have some weight."""
+
+    value: Callable[[Snapshot], float]
+    #: The statistics that it needs besides the task's base.
+    needs: tuple[Need, ...] = ()
+    #: The sampling error at a confidence level, where there is a closed form.
+    interval: Callable[[Snapshot, float], Interval] | None = None
+    #: Where the exact value must lie, for a value that comes from a sketch.
+    bounds: Callable[[Snapshot], Interval] | None = None
+    opt_in: bool = False
+    #: Whether it is the least or greatest of the rows, which can neither decay nor have an interval.
+    extreme: bool = False
+    #: The value for one output, by position.
+    part: Callable[[Snapshot, int], float] | None = None
+    better: int = HIGHER
+    limits: Interval = SHARE
+
+
+Catalogue: TypeAlias = dict[str, Metric]
+
+
+class Family(NamedTuple):
+    """Opt-in metrics whose key holds a number, which lies from `low` to `high`."""
+
+    #: The key, with {} for the number.
+    pattern: str
+    make: Callable[[float], Metric]
+    low: float
+    high: float

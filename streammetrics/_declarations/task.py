@@ -1,0 +1,199 @@
+"""What a task declares: its inputs, how they become columns, and the metrics that it offers."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from streammetrics._declarations.catalogue import UserMetric, absent_function, choose, stored_metrics
+from streammetrics._declarations.metric import Catalogue, Columns, Family, Recipe, Snapshot
+from streammetrics._errors import Doubts
+from streammetrics._inputs.arrays import Column
+from streammetrics._inputs.batch import Batch, LinedUp, line_up
+from streammetrics._inputs.containers import CONVERTERS
+from streammetrics._inputs.declared import Input
+from streammetrics._inputs.names import convert_by_name, has_names
+from streammetrics._inputs.rules import LearnedLabels, equal_to
+from streammetrics._inputs.screen import Screen
+from streammetrics._settings.settings import Settings
+from streammetrics._statistics.bundle import Bundle
+from streammetrics._statistics.statistic import BaseStatistic
+
+
+class Part(NamedTuple):
+    """One chunk of a batch. Rows may be wide, so a task takes them as it needs them."""
+
+    columns: Sequence[Column]
+    start: int
+    stop: int
+    screen: Screen
+
+    def take(self, position: int) -> Any:
+        return self.columns[position].take(self.start, self.stop)
+
+
+class Classes(NamedTuple):
+    """How a classifier's result is read class by class."""
+
+    #: tn, fp, fn and tp: numbers if `positive_only`, and otherwise arrays with an entry for each class.
+    outcomes: Callable[[Snapshot], Any]
+    matrix: Callable[[Snapshot], np.ndarray]
+    #: The outcomes of the classes that a macro, micro or weighted average covers.
+    averaged: Callable[[Snapshot, str], Any] | None = None
+    #: Whether results speak of one positive class, with one sketch, and not of each class against the rest.
+    positive_only: bool = False
+    #: What is missing, if there are no counts to read.
+    lacks: str = ""
+
+
+class Task(ABC):
+    """It holds no rows, so copies of an accumulator and their threads share one."""
+
+    name: ClassVar[str]
+    _by_name: ClassVar[dict[str, type[Task]]] = {}
+    #: Recipes for columns that several metrics share.
+    shared_recipes: ClassVar[Mapping[str, Recipe]] = {}
+    #: The arguments of `update`. The first is the truth, if there is one.
+    inputs: tuple[Input, ...]
+    #: For each input, the column that `check` gives for it.
+    checked_names: tuple[str, ...]
+    #: Ends the error about shapes that differ.
+    shape_hint = ""
+    classes: Classes | None = None
+    #: How many outputs `per_output` lists.
+    outputs = 0
+    #: Whether the base statistic can check and add flat arrays in one kernel, by its `add_directly`.
+    direct = False
+    #: Whether an array with a row shape of its input's is sure to have its rows first.
+    rows_first = True
+    #: Whether rows may wait in the inbox, which needs `inputs` to say all that could be wrong with them.
+    waits = True
+    #: Whether a truth of `ignore_label` is left out without a word.
+    ignores_silently = True
+    #: Whether a prediction and its label can wait apart, in the row shapes that `inputs` declare.
+    joins = True
+    #: For a GPU: whether a confusion matrix of truth by prediction is all that is kept, and whether the
+    #: statistics need only a `Reduced` of each row of scores.
+    keeps_only_matrix = reduces_rows = False
+    #: The number of values that a checked row keeps in its widest column.
+    width = 1
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            cls._by_name[cls.name] = cls
+
+    def __init__(self, settings: Settings, metrics: Any) -> None:
+        self.settings, self.doubts = settings, Doubts()
+        #: For each key, what would ask for it again.
+        self.asked: dict[str, Any] = {}
+        self.metrics, self.asked = choose(self, metrics)
+        self.user_metrics = [item for item in self.asked.values() if isinstance(item, UserMetric)]
+        stored = {"user_metrics": tuple(item._stored() for item in self.user_metrics)} if self.user_metrics else {}
+        self.settings = settings.replace(metrics=tuple(self.asked), **stored)
+        needs = {need.name: need for metric in self.metrics.values() for need in metric.needs}
+        self.recipes = dict(self.shared_recipes)
+        for need in needs.values():
+            self.recipes |= need.recipes
+        self.template = Bundle({"base": self.base(), **{name: needs[name].make(settings) for name in sorted(needs)}})
+        #: The names of the statistics besides the base.
+        self.needs = frozenset(needs)
+        #: The columns that the statistics read.
+        self.columns = list(dict.fromkeys(name for member in self.template.members.values() for name in member.columns))
+        #: Users' metrics whose functions see each row.
+        self.row_functions = [
+            item for item in self.user_metrics if item.name in self.metrics and self.metrics[item.name].needs
+        ]
+        self.declare()
+        self.waits = self.waits and not self.row_functions
+        self.learns_labels = any(type(declared.rule) is LearnedLabels for declared in self.inputs)
+
+    @staticmethod
+    def restored(settings: Settings, functions: Any = ()) -> Task:
+        """The task with these stored settings, which are trusted."""
+        return Task._by_name[settings.task](
+            settings, stored_metrics(settings.metrics, settings.user_metrics, functions)
+        )
+
+    def with_settings(self, settings: Settings, metrics: Any) -> Self:
+        twin = type(self)(settings, metrics)
+        twin.doubts = self.doubts
+        return twin
+
+    def for_examples(self) -> Self:
+        """A twin that gives no warning and calls no user's function with a row that was made up."""
+        twin = copy.copy(self)
+        twin.doubts, twin.row_functions = Doubts(), []
+        stand_ins = (need.name for item in self.row_functions for need in self.metrics[item.name].needs)
+        twin.recipes = self.recipes | dict.fromkeys(stand_ins, lambda c: np.zeros(len(c[self.checked_names[0]])))
+        twin.metrics = {name: metric for name, metric in self.metrics.items() if isinstance(self.asked[name], str)}
+        return twin
+
+    @abstractmethod
+    def catalogue(self) -> Catalogue:
+        """The metrics that these settings allow."""
+
+    def families(self) -> Sequence[Family]:
+        return ()
+
+    def advice(self, key: str) -> str:
+        """Which setting would bring this key into the catalogue, if any would."""
+        return ""
+
+    @abstractmethod
+    def base(self) -> BaseStatistic:
+        """The statistic that is always kept."""
+
+    @abstractmethod
+    def declare(self) -> None:
+        """Set `inputs`, and whichever other attributes apply. The metrics have been chosen."""
+
+    @abstractmethod
+    def example(self) -> Sequence[np.ndarray]:
+        """Two valid rows of each input."""
+
+    def convert(self, values: Sequence[Any]) -> list[Any]:
+        """An array for each input. No value is looked at."""
+        arrays = []
+        for declared, value in zip(self.inputs, values, strict=True):
+            if type(value) is np.ndarray and value.dtype.kind != "O":
+                arrays.append(value)
+            elif (declared.columns or CONVERTERS[type(value)].named) and has_names(value, declared):
+                return convert_by_name(self.inputs, values, self.settings.class_axis, self.doubts)
+            else:
+                arrays.append(declared.convert(value))
+        return arrays
+
+    def line_up(self, arrays: Sequence[Any]) -> LinedUp:
+        """Check the shapes, and find the rows. No value is looked at, since those from a GPU are yet to come."""
+        return line_up(self.inputs, arrays, self.shape_hint)
+
+    def review(self, batch: Batch) -> None:  # noqa: B027
+        """Warn if a batch whose rows have several axes looks like something else."""
+
+    def check(self, part: Part) -> dict[str, Any]:
+        """Check the values, and give the columns that recipes start from. Rows that are left out may hold anything."""
+        checked = {}
+        for position, (declared, name) in enumerate(zip(self.inputs, self.checked_names, strict=True)):
+            checked[name] = declared.rule.check(declared.name, part.take(position), part.screen)
+        return checked
+
+    def ignore(self, part: Part) -> None:
+        """Leave out the rows whose truth is `ignore_label`. This comes before any check."""
+        if self.settings.ignore_label is not None:
+            part.screen.ignore(equal_to(part.take(0), self.settings.ignore_label))
+
+    def waiting_form(self, position: int, values: np.ndarray) -> np.ndarray:
+        """Checked numbers of one input, in the first of its row shapes."""
+        return values
+
+    def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
+        """What a `RowMean`'s function is given."""
+        return [columns[name] for name in self.checked_names]
+
+    def missing_function(self) -> str | None:
+        """The name of a metric that cannot take rows, because it was loaded without its function."""
+        return next((item.name for item in self.row_functions if item.function is absent_function), None)

@@ -1,0 +1,1 @@
+"""The way in: from the arguments of `update` to the state."""

@@ -1,0 +1,1 @@
+"""The catalogue of each task, and users' own metrics."""

@@ -1,0 +1,156 @@
+"""The metrics of a multiclass task."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from streammetrics._declarations.metric import CORRELATION, NEITHER, Catalogue, Columns, Metric, Need, Snapshot, once
+from streammetrics._errors import InputError
+from streammetrics._formulas import curves, wide_rows
+from streammetrics._formulas.outcomes import RATIOS, Outcomes, cohen_kappa, divide, mcc
+from streammetrics._metrics.common import (
+    calibration_error,
+    class_averages,
+    counted_in,
+    curve_average,
+    proportion,
+    transformed,
+)
+from streammetrics._metrics.users import row_mean
+from streammetrics._settings.settings import Settings
+from streammetrics._statistics.counts import LARGEST_MATRIX, Counts
+from streammetrics._statistics.sketch import Sketch
+
+SKETCH = Need(
+    "sketch",
+    lambda s: Sketch("score", "one_hot", len(s.classes), s.input == "probabilities", s.max_bins),
+    {
+        "score": lambda c: wide_rows.log_softmax(c["scores"]) if c.settings.input == "logits" else c["scores"],
+        "one_hot": lambda c: (c["actual"][:, None] == np.arange(len(c.labels))).view(np.int8),
+    },
+)
+_TOP_K = Need(
+    "top_k",
+    lambda s: Counts(len(s.top_k) + 1, "top_k"),
+    {"top_k": lambda c: np.searchsorted(c.settings.top_k, np.arange(c["rank"].max() + 1), "right").take(c["rank"])},
+)
+
+
+@once
+def outcomes(s: Snapshot) -> Outcomes:
+    """Each class against the rest."""
+    tp, fn, fp = s["base"].per_class(s["base"].tallies(s.slot).weights).T
+    support = tp + fn
+    # Adding up the other classes, rather than taking this one from the total, cannot cancel.
+    others = np.zeros_like(support)
+    others[1:] += support[:-1].cumsum()
+    others[:-1] += support[:0:-1].cumsum()[::-1]
+    return Outcomes(np.maximum(others - fp, 0), fp, fn, tp)
+
+
+def matrix(s: Snapshot) -> np.ndarray:
+    if not s["base"].has_matrix:
+        raise InputError(f"above {LARGEST_MATRIX:,} classes only per-class counts are kept. Use per_class()")
+    return s["base"].tallies(s.slot).weights.reshape(len(s.labels), len(s.labels))
+
+
+@once
+def _seen(s: Snapshot) -> np.ndarray:
+    """The classes that some row has or predicts."""
+    o, tallies = outcomes(s), s["base"].tallies(s.slot)
+    return o.tp + o.fn + o.fp > 0 if tallies.weights is tallies.rows else s["base"].per_class(tallies.rows).any(axis=1)
+
+
+def _of_classes(s: Snapshot, chosen: np.ndarray) -> Outcomes:
+    """As floats, whose products cannot wrap around."""
+    return outcomes(s).map(lambda counts: counts[chosen].astype(np.float64))
+
+
+@once
+def seen_outcomes(s: Snapshot) -> Outcomes:
+    return _of_classes(s, _seen(s))
+
+
+def averaged(s: Snapshot, how: str) -> Outcomes:
+    if not s.settings.exclude_labels and s.settings.ignore_label is None:
+        return seen_outcomes(s)
+    return _of_classes(s, _seen(s) & counted_in(s, how))
+
+
+def _accuracy(s: Snapshot) -> float:
+    o = outcomes(s)
+    return float(o.tp.sum() / (o.tp.sum() + o.fn.sum()))
+
+
+def _balanced_accuracy(s: Snapshot) -> float:
+    return float(np.nanmean(divide(*RATIOS["recall"](outcomes(s)))))
+
+
+def _baseline_accuracy(s: Snapshot) -> float:
+    support = outcomes(s).tp + outcomes(s).fn
+    return float(support.max() / support.sum())
+
+
+def _top_k(position: int) -> Metric:
+    def value(s: Snapshot) -> float:
+        within = s["top_k"].tallies(s.slot).weights.cumsum()
+        return float(within[position] / within[-1])
+
+    return proportion(value, _TOP_K)
+
+
+def _log_losses(c: Columns) -> np.ndarray:
+    logits = c.settings.input == "logits"
+    if "targets" in c:
+        return wide_rows.cross_entropy(c["targets"], c["scores"], logits)
+    return wide_rows.log_losses(c["own"], c["top"], c["total"], logits)
+
+
+def _brier(c: Columns) -> np.ndarray:
+    scores = wide_rows.brier(c["own"], c["top"], c["total"], c["squares"], c.settings.input == "logits")
+    return scores / 2 if len(c.labels) == 2 else scores  # as in scikit-learn, to equal the binary score
+
+
+def _confidences(c: Columns) -> np.ndarray:
+    return 1 / (1 + c["total"]) if c.settings.input == "logits" else c["top"].clip(0, 1)
+
+
+_ACCURACY = proportion(_accuracy)
+_OF_LABELS: Catalogue = {
+    "accuracy": _ACCURACY,
+    "balanced_accuracy": Metric(_balanced_accuracy),
+    "baseline_accuracy": proportion(_baseline_accuracy, better=NEITHER),
+    "mcc": Metric(lambda s: mcc(seen_outcomes(s), np.sum), limits=CORRELATION),
+    "cohen_kappa": Metric(lambda s: cohen_kappa(seen_outcomes(s), np.sum), limits=CORRELATION),
+    **class_averages(averaged),
+}
+#: Over all classes, every miss is one false positive and one false negative. So these equal accuracy.
+_AS_ACCURACY = dict.fromkeys(("precision_micro", "recall_micro", "f1_micro"), _ACCURACY)
+_LOG_LOSS = row_mean("log_loss", _log_losses)
+_OF_PROBABILITIES: Catalogue = {
+    "log_loss": _LOG_LOSS,
+    "perplexity": transformed(_LOG_LOSS, lambda loss: math.inf if loss > 709.78 else math.exp(loss)),
+    "ece": calibration_error(
+        "correct", {"confidence": _confidences, "correct": lambda c: (c["actual"] == c["predicted"]).view(np.int8)}
+    ),
+    "brier": row_mean("brier", _brier, opt_in=True),
+}
+_OF_SCORES: Catalogue = {
+    "roc_auc_macro": curve_average(SKETCH, curves.roc_auc, curves.roc_auc_bounds, lambda r: r.positives > 0),
+    "roc_auc_weighted": curve_average(SKETCH, curves.roc_auc, curves.roc_auc_bounds, lambda r: r.positives),
+    "average_precision_macro": curve_average(
+        SKETCH, curves.average_precision, curves.average_precision_bounds, lambda r: r.positives > 0
+    ),
+}
+
+
+def catalogue(settings: Settings) -> Catalogue:
+    return {
+        **_OF_LABELS,
+        **({} if settings.exclude_labels else _AS_ACCURACY),
+        **{f"top_{k}_accuracy": _top_k(position) for position, k in enumerate(settings.top_k)},
+        **(_OF_PROBABILITIES if settings.input in ("probabilities", "logits") else {}),
+        **(_OF_SCORES if settings.input != "labels" else {}),
+    }

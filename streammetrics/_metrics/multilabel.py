@@ -1,0 +1,122 @@
+"""The metrics of a multilabel task."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from streammetrics._declarations.metric import LOWER, Catalogue, Columns, Interval, Metric, Need, Snapshot, once
+from streammetrics._formulas import curves, intervals
+from streammetrics._formulas.outcomes import PER_CLASS, RATIOS, Outcomes, divide
+from streammetrics._jit.kernel import In, Out, kernel
+from streammetrics._metrics.common import class_averages, classes_but, curve_average, proportion
+from streammetrics._settings.settings import Settings
+from streammetrics._statistics.counts import LabelCounts
+from streammetrics._statistics.sketch import Sketch
+from streammetrics._statistics.sums import Sums
+
+LABELS = Need("labels", lambda s: LabelCounts(len(s.classes)))
+SKETCH = Need("sketch", lambda s: Sketch("score", "actual", len(s.classes), s.input == "probabilities", s.max_bins))
+
+
+@kernel
+def _outcomes_in_rows(actual: In, predicted: In, counted: In, outcomes: Out) -> None:
+    """tn, fp, fn and tp within each row, over the counted labels whose truth is known."""
+    for i in range(actual.shape[0]):
+        known = positives = alarms = hits = 0
+        for j in range(actual.shape[1]):
+            counts = counted[j] & (actual[i, j] >= 0)
+            positive, alarm = counts & (actual[i, j] == 1), counts & (predicted[i, j] == 1)
+            known, positives, alarms, hits = (
+                known + counts,
+                positives + positive,
+                alarms + alarm,
+                hits + (positive & alarm),
+            )
+        outcomes[0, i], outcomes[1, i] = known - positives - alarms + hits, alarms - hits
+        outcomes[2, i], outcomes[3, i] = positives - hits, hits
+
+
+def row_outcomes(c: Columns, left_out: tuple[object, ...] = ()) -> np.ndarray:
+    """As (4, rows)."""
+    cells = np.empty((4, len(c["actual"])), np.int32)
+    _outcomes_in_rows(c["actual"], c["predicted"], classes_but(c.labels, left_out), cells)
+    return cells
+
+
+@once
+def outcomes(s: Snapshot) -> Outcomes:
+    return Outcomes._make(s["labels"].tallies(s.slot).weights.reshape(-1, 4).T)
+
+
+def matrix(s: Snapshot) -> np.ndarray:
+    return np.array(outcomes(s)).T.reshape(-1, 2, 2)
+
+
+def averaged(s: Snapshot, how: str) -> Outcomes:
+    if not s.settings.exclude_labels:
+        return outcomes(s)
+    counted = classes_but(s.labels, s.settings.exclude_labels)
+    return outcomes(s).map(lambda counts: counts[counted])
+
+
+def _wrong_share(s: Snapshot, power: int = 1) -> float:
+    """A moment of the share of a row's labels that are wrong. The base counts rows by how many are."""
+    weights = s["base"].tallies(s.slot).weights
+    return float((weights * np.arange(len(weights), dtype=np.float64) ** power).sum()) / (
+        s.totals.weight * len(s.labels) ** power
+    )
+
+
+def _hamming_interval(s: Snapshot, level: float) -> Interval:
+    low, high = intervals.of_loss(_wrong_share(s), _wrong_share(s, 2), s.totals.effective_rows, level)
+    return low, min(high, 1.0)
+
+
+def _wrong_share_of_known(s: Snapshot) -> float:
+    o = outcomes(s).map(np.sum)
+    return divide(o.fp + o.fn, sum(o))
+
+
+def _over_samples(ratio: str) -> Metric:
+    name = f"{ratio}_samples"
+
+    def per_row(c: Columns) -> np.ndarray:
+        """The ratio, and whether it is undefined."""
+        part, whole = RATIOS[ratio](Outcomes._make(c["averaged_outcomes"]))
+        pair = np.empty((2, len(part)))
+        np.equal(whole, 0, pair[1])
+        np.divide(part, whole + pair[1], pair[0])
+        return pair.T
+
+    def value(s: Snapshot) -> float:
+        (defined, undefined), fallback = s.read(name)[0].tolist(), s.settings.zero_division or 0.0
+        if math.isnan(fallback):
+            rest = s.totals.weight - undefined
+            return divide(defined, rest if rest > 1e-13 * s.totals.weight else 0.0)
+        return (defined + fallback * undefined) / s.totals.weight
+
+    return Metric(value, (Need(name, lambda _: Sums(name, 2), {name: per_row}),))
+
+
+_OF_LABELS: Catalogue = {
+    "subset_accuracy": proportion(lambda s: float(s["base"].tallies(s.slot).weights[0]) / s.totals.weight),
+    "hamming_loss": Metric(_wrong_share, interval=_hamming_interval, better=LOWER),
+    **class_averages(averaged, LABELS),
+    **{f"{name}_samples": _over_samples(name) for name in PER_CLASS},
+}
+_OF_PARTIAL_LABELS = _OF_LABELS | {"hamming_loss": Metric(_wrong_share_of_known, (LABELS,), better=LOWER)}
+_OF_SCORES: Catalogue = {
+    "roc_auc_macro": curve_average(SKETCH, curves.roc_auc, curves.roc_auc_bounds, lambda r: 1.0),
+    "average_precision_macro": curve_average(
+        SKETCH, curves.average_precision, curves.average_precision_bounds, lambda r: 1.0, undefined=0.0
+    ),
+}
+
+
+def catalogue(settings: Settings) -> Catalogue:
+    if settings.input == "scores" and settings.threshold is None:  # these are all there is, so they are the default
+        return {name: metric._replace(opt_in=False) for name, metric in _OF_SCORES.items()}
+    of_labels = _OF_PARTIAL_LABELS if "partial_labels" in settings.arguments else _OF_LABELS
+    return of_labels | (_OF_SCORES if settings.input != "labels" else {})

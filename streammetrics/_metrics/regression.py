@@ -1,0 +1,154 @@
+"""The metrics of a regression task."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streammetrics._declarations.metric import (
+    ANY,
+    CORRELATION,
+    LOWER,
+    MAGNITUDE,
+    NEITHER,
+    SKILL,
+    Catalogue,
+    Interval,
+    Metric,
+    Need,
+    Snapshot,
+    once,
+)
+from streammetrics._formulas import intervals
+from streammetrics._formulas.binary_losses import EPSILON
+from streammetrics._formulas.outcomes import divide
+from streammetrics._formulas.quantiles import Distribution, Estimate
+from streammetrics._metrics.users import row_mean, summed
+from streammetrics._settings.settings import Settings
+from streammetrics._settings.windows import Decay
+from streammetrics._statistics.moments import Fields
+from streammetrics._statistics.sketch import Sketch
+
+_LOSS: dict[str, Any] = {"better": LOWER, "limits": MAGNITUDE}
+
+
+@once
+def fields(s: Snapshot) -> list[Fields]:
+    return s.read("base")
+
+
+def _over_outputs(part: Callable[[Snapshot, int], float], *needs: Need, **options: Any) -> Metric:
+    def value(s: Snapshot) -> float:
+        return sum(part(s, output) for output in range(len(fields(s)))) / len(fields(s))
+
+    return Metric(value, needs, part=part, **options)
+
+
+def of_moments(
+    formula: Callable[[Fields], float],
+    interval: Callable[[Fields, float, float], Interval] | None = None,
+    **options: Any,
+) -> Metric:
+    """`interval` takes one output's fields, the effective number of rows and the level."""
+    metric = _over_outputs(lambda s, output: formula(fields(s)[output]), **options)
+    if interval is None:
+        return metric
+    return metric._replace(
+        interval=lambda s, level: intervals.mean_of([interval(f, s.totals.effective_rows, level) for f in fields(s)])
+    )
+
+
+def _loss(name: str, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Metric:
+    return row_mean(name, lambda c: function(c["truth"], c["value"]), opt_in=True)
+
+
+def _mae_interval(f: Fields, size: float, level: float) -> Interval:
+    return intervals.of_loss(f.absolute_sum / f.weight, f.square_sum / f.weight, size, level)
+
+
+def _mse_interval(f: Fields, size: float, level: float) -> Interval:
+    return intervals.of_loss(f.square_sum / f.weight, f.fourth_sum / f.weight, size, level)
+
+
+def _rmse_interval(f: Fields, size: float, level: float) -> Interval:
+    low, high = _mse_interval(f, size, level)
+    return math.sqrt(low), math.sqrt(high)
+
+
+def _mean_interval(f: Fields, size: float, level: float) -> Interval:
+    return intervals.of_mean(f.error_mean, f.error_spread / f.weight, size, level)
+
+
+def _r2(s: Snapshot, output: int) -> float:
+    f = fields(s)[output]
+    spread = f.truth_spread
+    if s.settings.baseline_mean is not None:
+        spread += f.weight * s["base"].truth_offset(s.slot, output, s.settings.baseline_mean[output]) ** 2
+    return 1 - divide(f.square_sum, spread)
+
+
+def _adjusted_r2(s: Snapshot, output: int) -> float:
+    n = s.totals.effective_rows if isinstance(s.settings.window, Decay) else s.totals.rows
+    freedom = n - (s.settings.n_features or 0) - 1
+    return 1 - (1 - _r2(s, output)) * (n - 1) / freedom if freedom > 0 else math.nan
+
+
+def _pearson(f: Fields) -> float:
+    value = divide(f.joint_spread, math.sqrt(f.truth_spread) * math.sqrt(f.prediction_spread))
+    return math.copysign(1.0, value) if abs(value) > 1 else value
+
+
+def _wape(s: Snapshot, output: int) -> float:
+    return divide(fields(s)[output].absolute_sum, float(s.read("magnitude")[0, output]))
+
+
+def _rmsle(s: Snapshot, output: int) -> float:
+    return math.sqrt(s.read("msle")[0, output] / s.totals.weight)
+
+
+def _max_error(f: Fields) -> float:
+    return max(abs(f.lowest), abs(f.highest))
+
+
+def _median_error(s: Snapshot, output: int) -> Estimate:
+    return Distribution(s["sketch"].bins(s.slot, output), 0.0, _max_error(fields(s)[output])).median()
+
+
+def _median_bounds(s: Snapshot) -> Interval:
+    return intervals.mean_of([_median_error(s, output)[1:] for output in range(s.settings.n_outputs)])
+
+
+MEAN_ERROR = of_moments(lambda f: f.error_mean, _mean_interval, better=NEITHER, limits=ANY)
+_MSLE = _loss("msle", lambda y, p: (np.log1p(p) - np.log1p(y)) ** 2)
+_ERRORS = Need(
+    "sketch",
+    lambda s: Sketch("absolute_error", None, s.n_outputs, False, s.max_bins),
+    {"absolute_error": lambda c: np.abs(c["value"] - c["truth"])},
+)
+_REGRESSION: Catalogue = {
+    "mae": of_moments(lambda f: f.absolute_sum / f.weight, _mae_interval, **_LOSS),
+    "mse": of_moments(lambda f: f.square_sum / f.weight, _mse_interval, **_LOSS),
+    "rmse": of_moments(lambda f: math.sqrt(f.square_sum / f.weight), _rmse_interval, **_LOSS),
+    "r2": _over_outputs(_r2, limits=SKILL),
+    "adjusted_r2": _over_outputs(_adjusted_r2, limits=SKILL),
+    "explained_variance": of_moments(lambda f: 1 - divide(f.error_spread, f.truth_spread), limits=SKILL),
+    "bias": MEAN_ERROR,
+    "max_error": of_moments(_max_error, extreme=True, **_LOSS),
+    "pearson": of_moments(_pearson, limits=CORRELATION),
+    "mape": _loss("mape", lambda y, p: np.abs(p - y) / np.maximum(np.abs(y), EPSILON)),
+    "smape": _loss("smape", lambda y, p: 2 * np.abs(p - y) / np.maximum(np.abs(y) + np.abs(p), math.ulp(0.0))),
+    "wape": _over_outputs(_wape, summed("magnitude", lambda c: np.abs(c["truth"])), opt_in=True, **_LOSS),
+    "msle": _MSLE,
+    "rmsle": _over_outputs(_rmsle, *_MSLE.needs, opt_in=True, **_LOSS),
+    "median_ae": _over_outputs(
+        lambda s, output: _median_error(s, output).value, _ERRORS, bounds=_median_bounds, opt_in=True, **_LOSS
+    ),
+}
+
+
+def catalogue(settings: Settings) -> Catalogue:
+    adjustable = settings.n_features is not None
+    return {name: metric for name, metric in _REGRESSION.items() if adjustable or name != "adjusted_r2"}

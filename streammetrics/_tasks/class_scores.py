@@ -1,0 +1,82 @@
+"""Checking and reducing a chunk of class scores, in whichever layout they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streammetrics._declarations.task import Part
+from streammetrics._formulas.wide_rows import TILE, Reduced, ReducedColumn, reduce_planes, reduce_rows
+from streammetrics._inputs.arrays import Column, widen
+from streammetrics._inputs.rules import Numbers
+from streammetrics._inputs.screen import Screen
+from streammetrics._jit.threads import run_each
+
+#: Scores are converted and reduced this many at a time, each block on any thread.
+_BLOCK_VALUES = 1 << 18
+#: Rows this short would leave a vector half empty, so they are turned to lie along one.
+_LONGEST_TURNED_ROW = 32
+_SHORTEST_PLANE = 64
+
+
+def reduce_scores(part: Part, actual: np.ndarray, rule: Numbers, logits: bool, needs: frozenset[str]) -> Reduced:
+    """Rows whose true class is -1 are left out, and may hold anything."""
+    column, count = part.columns[1], len(actual)
+    reduced, offenders = Reduced.empty(count, needs), np.zeros(count)
+    low, high = rule.limits
+
+    def floats(start: int, stop: int) -> np.ndarray:
+        scores = column.take(part.start + start, part.start + stop)
+        return scores if scores.dtype.kind == "f" else Screen(part.start + start, False).floats("y_pred", scores)
+
+    def reduce_block(block: tuple[int, int, np.ndarray | None, int]) -> None:
+        start, stop, planes, first = block
+        out, truth = reduced if stop - start == count else reduced.take(slice(start, stop)), actual[start:stop]
+        if planes is None and column.row_shape[0] > _LONGEST_TURNED_ROW:
+            clean = reduce_rows(floats(start, stop), truth, low, high, logits, *out)
+        else:
+            if planes is None:
+                planes = np.ascontiguousarray(floats(start, stop).T)
+            elif planes.dtype not in (np.float32, np.float64):
+                planes, first = widen(planes[:, first : first + stop - start]), 0
+            clean = reduce_planes(planes, first, truth, low, high, logits, np.empty((2, TILE), planes.dtype), *out)
+        if not clean:
+            scores = floats(start, stop)
+            worst = (
+                np.maximum(low - scores, scores - high) if np.isfinite(low) else np.isnan(scores)
+            )  # argmax finds NaN
+            offenders[start:stop] = np.take_along_axis(scores, worst.argmax(axis=1)[:, None], 1)[:, 0]
+
+    if isinstance(column, ReducedColumn):
+        column.fill(reduced, offenders, part.start)
+    else:
+        run_each(reduce_block, list(_blocks(column, part.start, count)))
+    if offenders.any():
+        part.screen.reject("y_pred", offenders, reduced.predicted < 0, rule.problem)
+    return reduced
+
+
+def _blocks(column: Column, offset: int, count: int) -> Iterator[tuple[int, int, np.ndarray | None, int]]:
+    """Each block's start and stop. If scores lie class by class, also their (classes, rows) and its place there."""
+    classes = column.row_shape[0]
+    step, planes = _BLOCK_VALUES // classes or 1, _planes(column.array)
+    if planes is None:
+        yield from ((start, min(start + step, count), None, 0) for start in range(0, count, step))
+        return
+    start, step = 0, max(step, TILE)
+    while start < count:
+        item, first = divmod(offset + start, planes.shape[2])
+        stop = min(start + step, start + planes.shape[2] - first, count)
+        yield start, stop, planes[item], first
+        start = stop
+
+
+def _planes(scores: np.ndarray) -> np.ndarray | None:
+    """Scores with their classes last as (items, classes, rows of an item), if that is how they lie in memory."""
+    if isinstance(scores, np.ndarray) and scores.dtype.kind in "fV" and not scores.flags.c_contiguous:
+        for axis in range(scores.ndim - 1):
+            stored = np.moveaxis(scores, -1, axis)
+            if stored.flags.c_contiguous and (rows := int(np.prod(stored.shape[axis + 1 :]))) >= _SHORTEST_PLANE:
+                return stored.reshape(-1, scores.shape[-1], rows)
+    return None

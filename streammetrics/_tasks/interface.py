@@ -1,0 +1,75 @@
+"""All that servers, the command line, torch and Dask may do with an accumulator, beyond its public methods."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from streammetrics._declarations.task import Task
+from streammetrics._inputs.batch import Batch
+from streammetrics._inputs.keys import Key
+from streammetrics._tasks.accumulator import Accumulator, unpack
+from streammetrics._windows.group_table import GroupTable
+from streammetrics._windows.kinds import new_state
+
+_Kind = TypeVar("_Kind", bound=Accumulator)
+
+
+def task_of(accumulator: Accumulator) -> Task:
+    """Its settings, inputs and metrics."""
+    return accumulator._task
+
+
+def blank_like(accumulator: _Kind) -> _Kind:
+    """An empty accumulator with the same settings, class and functions."""
+    return accumulator._twin(new_state(accumulator._task))
+
+
+def trial_of(accumulator: Accumulator) -> Accumulator:
+    """An empty accumulator with the same settings for rows that are made up, which no user's function sees."""
+    return accumulator._trial()
+
+
+def restored_like(template: _Kind, data: bytes) -> _Kind:
+    """The rows in these bytes, with the template's class and metrics. It raises as `load_state_dict` does."""
+    return template._twin(template._adopted(*unpack(data)))
+
+
+def check_mergeable(accumulator: Accumulator) -> None:
+    """Raise `MergeError` if its window counts rows."""
+    accumulator._check_mergeable(accumulator)
+
+
+def merge_pooling(accumulator: Accumulator, other: Accumulator, overflow: Key) -> int:
+    """`merge`, pooling the groups that do not fit under the key `overflow`. Returns how many there were."""
+    accumulator._check_mergeable(other)
+    return accumulator._absorb(other.copy()._intake.state, overflow)
+
+
+def take_rows(accumulator: _Kind) -> _Kind:
+    """Move everything accumulated into a new accumulator, keeping only the clock. Any thread may call it."""
+    return accumulator._twin(accumulator._intake.take())
+
+
+def is_empty(accumulator: Accumulator) -> bool:
+    """Of an accumulator that can be merged. Its result would miss rows whose time is still to come."""
+    with accumulator._intake.lock:
+        state = accumulator._intake.settled()
+        assert isinstance(state, GroupTable)
+        return not (state.has_rows() or state.skipped or state.late)
+
+
+def raise_deferred(accumulator: Accumulator) -> None:
+    """A bad GPU batch raises once, in a call of the user's and never in the background."""
+    with accumulator._intake.lock:
+        accumulator._intake.settled()
+
+
+def add_batch(accumulator: Accumulator, batch: Batch) -> None:
+    """`update` for rows that are lined up, with any classes on their last axis."""
+    accumulator._intake.add_batch(batch)
+
+
+def add_skipped(accumulator: Accumulator, rows: int) -> None:
+    """Count rows that were left out before they reached it."""
+    with accumulator._intake.lock:
+        accumulator._intake.state.skipped += rows
