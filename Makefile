@@ -15,7 +15,7 @@ demo: $(VENV)/.demo
 		--input probabilities --group scanner --time time --every 2d --report report.html
 
 test: lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

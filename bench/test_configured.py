@@ -90,6 +90,11 @@ def test_a_training_step(compare):
     work = '`Multiclass(10, input="logits")`, all defaults, 256 rows with gradients'
     peers = {"torcheval accuracy": on_each_thread_count(lambda: accuracy.update(logits, truth))}
     compare(work, lambda: m.update(truth, logits), peers)
+
+
+def test_a_steps_own_figure(compare):
+    truth, logits = torch.randint(10, (ROWS,)), torch.randn(ROWS, 10, requires_grad=True) * 1
+    m = sm.Multiclass(10, input="logits")
     other = classification.MulticlassAccuracy(10, average="micro", validate_args=False)
     peers = {"torchmetrics `forward`": on_each_thread_count(lambda: other(logits, truth))}
     compare('`evaluate(...)["accuracy"]` on those', lambda: m.evaluate(truth, logits)["accuracy"], peers)

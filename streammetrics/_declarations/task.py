@@ -14,7 +14,6 @@ from streammetrics._declarations.metric import Catalogue, Columns, Family, Recip
 from streammetrics._errors import Doubts
 from streammetrics._inputs.arrays import Column
 from streammetrics._inputs.batch import Batch, LinedUp, line_up
-from streammetrics._inputs.containers import CONVERTERS
 from streammetrics._inputs.declared import Input
 from streammetrics._inputs.names import convert_by_name, has_names
 from streammetrics._inputs.rules import LearnedLabels, equal_to
@@ -66,7 +65,7 @@ class Task(ABC):
     classes: Classes | None = None
     #: How many outputs `per_output` lists.
     outputs = 0
-    #: Whether the base statistic can check and add flat arrays in one kernel, by its `add_directly`.
+    #: Whether the base statistic can check and add flat arrays in one kernel, its `direct_kernel`.
     direct = False
     #: Whether an array with a row shape of its input's is sure to have its rows first.
     rows_first = True
@@ -109,6 +108,10 @@ class Task(ABC):
         ]
         self.declare()
         self.waits = self.waits and not self.row_functions
+        #: For each input, a quick test that a single value is allowed.
+        self.recognisers = [
+            each.rule.recogniser() if () in each.shapes else lambda value: False for each in self.inputs
+        ]
         self.learns_labels = any(type(declared.rule) is LearnedLabels for declared in self.inputs)
 
     @staticmethod
@@ -161,7 +164,7 @@ class Task(ABC):
         for declared, value in zip(self.inputs, values, strict=True):
             if type(value) is np.ndarray and value.dtype.kind != "O":
                 arrays.append(value)
-            elif (declared.columns or CONVERTERS[type(value)].named) and has_names(value, declared):
+            elif has_names(value, declared):
                 return convert_by_name(self.inputs, values, self.settings.class_axis, self.doubts)
             else:
                 arrays.append(declared.convert(value))

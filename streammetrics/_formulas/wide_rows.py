@@ -174,56 +174,70 @@ def reduce_rows(
     return clean
 
 
+@helper
+def _keep_best(plane: In, j: Any, least: Any, most: Any, best: Out, chosen: Out) -> None:
+    """A score that is not allowed makes its row's best NaN, which it then stays."""
+    for i in range(best.size):
+        value, so_far = plane[i], best[i]
+        chosen[i] = j if value > so_far else chosen[i]
+        allowed = (value >= least) & (value <= most)
+        best[i] = (value if value > so_far else so_far) if allowed else plane.dtype.type(math.nan)
+
+
+@helper
+def _add_terms(plane: In, j: Any, best: In, skipped: In, logits: bool, total: Out, squares: Out | None) -> None:
+    """One class's part of `total` and `squares`. `skipped` is the predicted class for logits, and else the true one."""
+    zero, one = plane.dtype.type(0), plane.dtype.type(1)
+    if logits:
+        for i in range(total.size):
+            term = _odds(plane[i], best[i]) + (one if (plane[i] == best[i]) & (skipped[i] != j) else zero)
+            total[i] += term
+            if squares is not None:
+                squares[i] += term * term
+    else:
+        for i in range(total.size):
+            share = np.float64(min(max(plane[i], zero), one))
+            total[i] += share
+            if squares is not None:
+                squares[i] += 0.0 if skipped[i] == j else share * share
+
+
 @kernel
 def reduce_planes(
-    scores: In, first: int, actual: In, low: float, high: float, logits: bool, scratch: Out,
+    scores: In, first: int, actual: In, least: Any, most: Any, logits: bool, scratch: Out,
     predicted: Out, rank: Out | None, own: Out | None, top: Out | None, total: Out | None, squares: Out | None,
 ) -> bool:  # fmt: skip
-    """The same for (classes, rows) from row `first` on, vectorised across rows. `scratch` is (2, TILE)."""
-    # In the scores' own dtype the limits must not be rounded outwards, and the comparisons keep all their lanes.
-    least, most = scores.dtype.type(low), scores.dtype.type(high)
-    least = np.nextafter(least, most) if least < low else least
-    most = np.nextafter(most, least) if most > high else most
-    best, mine, wrong = scratch[0], scratch[1], 0
+    """The same for (classes, rows) from row `first` on, vectorised across rows.
+
+    `scratch` has `TILE` values. It and the limits have the scores' dtype, so that comparisons keep all their lanes.
+    """
+    wrong = 0
     for start in range(0, actual.size, TILE):
-        count = np.uint64(min(TILE, actual.size - start))
-        truth, chosen = actual[start:], predicted[start:]
-        for i in range(count):
-            best[i], mine[i] = -math.inf, 0
+        stop = min(start + TILE, actual.size)
+        truth, chosen, best = actual[start:stop], predicted[start:stop], scratch[: stop - start]
+        for i in range(best.size):
+            best[i] = -math.inf
         for j in range(scores.shape[0]):
-            plane, j32 = scores[j, first + start :], np.int32(j)
-            for i in range(count):
-                value, so_far = plane[i], best[i]
-                allowed = (value >= least) & (value <= most)
-                chosen[i] = j32 if value > so_far else chosen[i]
-                best[i] = (value if value > so_far else so_far) if allowed else scores.dtype.type(math.nan)
-                if rank is not None or own is not None:
-                    mine[i] = value if truth[i] == j32 else mine[i]
-        for i in range(count):
+            _keep_best(scores[j, first + start :], np.int32(j), least, most, best, chosen)
+        for i in range(best.size):
             chosen[i] = chosen[i] if best[i] == best[i] else -1
             wrong += (chosen[i] < 0) & (truth[i] >= 0)
-        if rank is not None:
-            places = rank[start:]
-            for j in range(scores.shape[0]):
-                plane, j32 = scores[j, first + start :], np.int32(j)
-                for i in range(count):
-                    places[i] += (plane[i] > mine[i]) | ((plane[i] == mine[i]) & (j32 < truth[i]))
         if own is not None and top is not None and total is not None:
-            owns, tops, totals = own[start:], top[start:], total[start:]
-            for i in range(count):
-                owns[i], tops[i] = mine[i], best[i]
+            for i in range(np.uint64(start), np.uint64(stop)):
+                own[i], top[i] = scores[np.uint32(max(actual[i], 0)), np.uint64(first) + i], best[i - np.uint64(start)]
+            for j in range(scores.shape[0]):
+                _add_terms(
+                    scores[j, first + start :], np.int32(j), best, chosen if logits else truth, logits,
+                    total[start:stop], None if squares is None else squares[start:stop],
+                )  # fmt: skip
+        if rank is not None:
+            mine, places = best, rank[start:stop]
+            for i in range(mine.size):
+                mine[i] = scores[max(truth[i], 0), first + start + i]
             for j in range(scores.shape[0]):
                 plane, j32 = scores[j, first + start :], np.int32(j)
-                for i in range(count):
-                    if logits:
-                        tie = (plane[i] == best[i]) & (chosen[i] != j32)
-                        term = squared = np.float64(_odds(plane[i], best[i])) + tie
-                    else:
-                        term = min(max(np.float64(plane[i]), 0.0), 1.0)
-                        squared = 0.0 if truth[i] == j32 else term
-                    totals[i] += term
-                    if squares is not None:
-                        squares[np.uint64(start) + i] += squared * squared
+                for i in range(mine.size):
+                    places[i] += (plane[i] > mine[i]) | ((plane[i] == mine[i]) & (j32 < truth[i]))
     return wrong == 0
 
 

@@ -30,7 +30,7 @@ class Coded:
     strides = None
 
     def __init__(self, codes: np.ndarray, values: list[Any]) -> None:
-        self.codes, self.values, self.shape, self.size = codes, values, codes.shape, codes.size
+        self.codes, self.values, self.shape, self.size = np.ascontiguousarray(codes), values, codes.shape, codes.size
 
     def __len__(self) -> int:
         return self.size

@@ -37,8 +37,9 @@ def same_rows(a: Shape, b: Shape) -> bool:
 
 def line_up(inputs: Sequence[Input], arrays: Sequence[Any], hint: str = "") -> LinedUp:
     """Each array must have the first one's rows, and then one of its own row shapes."""
-    if all(array.shape == (0,) for array in arrays):
-        return LinedUp([Column(array, 1) for array in arrays], (0,))
+    shapes, rows = [array.shape for array in arrays], arrays[0].shape[:1]
+    if rows and shapes in ([rows + declared.shapes[0] for declared in inputs], [(0,)] * len(inputs)):
+        return LinedUp([Column(array, 1) for array in arrays], rows)
     columns: list[Column] = []
     shape = None
     for declared, given in zip(inputs, arrays, strict=True):
@@ -80,7 +81,7 @@ def as_keys(value: Any, name: str) -> Any:
     """One key, or an array of them."""
     if value is None or type(value) is np.ndarray or type(value) is Coded:
         keys = value
-    elif isinstance(value, tuple | str | int):
+    elif isinstance(value, (tuple, str, int)):
         return group_key(value)
     elif isinstance(value, list) and not (value and isinstance(value[0], list)):
         return objects(value)  # numpy would take the parts of tuple keys for columns

@@ -30,6 +30,8 @@ class Converter(NamedTuple):
     named: bool = False
     #: Whether it has a pandas index.
     indexed: bool = False
+    #: Whether it may hold mappings or rows of its own, which take a closer look.
+    nested: bool = False
 
 
 class _Converters(dict[type, Converter]):
@@ -56,7 +58,7 @@ def _choose(kind: type) -> Converter:
         return issubclass(kind, getattr(sys.modules.get(module), name, ()))
 
     if issubclass(kind, list | tuple):
-        return Converter(_sequence, _exact(_sequence))
+        return Converter(_sequence, _exact(_sequence), nested=True)
     if is_a("torch", "Tensor"):
         tensor = _tensor if kind is sys.modules["torch"].Tensor else _tensor_subclass
         return Converter(tensor, tensor)
@@ -177,15 +179,14 @@ _listed_categories: dict[int, tuple[Any, list[Any]]] = {}
 
 
 def _pandas_keys(array: Any) -> Any:
-    kind = array.dtype.name
-    if kind == "category":
+    if type(array).__name__ == "Categorical":
         categories = array.dtype.categories
         # Batches of one frame share their categories. Giving the same list lets a vocabulary remember its codes.
         if (listed := _listed_categories.get(id(categories))) is None:
             if len(_listed_categories) >= 16:
                 _listed_categories.clear()
             listed = _listed_categories[id(categories)] = categories, categories.tolist()
-        return Coded(array.codes, listed[1])
+        return Coded(array._codes, listed[1])
     if getattr(array.dtype, "storage", None) == "pyarrow":
         return _arrow_keys(array.__arrow_array__())
     return _exact(np.asarray)(array)
@@ -224,7 +225,8 @@ def _polars_keys(value: Any) -> Any:
             return Coded(codes, value.gather(rows).to_list())
     if kind == "Struct":
         return objects(value.struct.unnest().rows())
-    return _exact(_polars)(value) if value.null_count() else value.to_numpy()
+    array = value.to_numpy()
+    return _exact(_polars)(value) if array.dtype.kind == "f" and kind.startswith(("Int", "UInt")) else array
 
 
 def as_wide_array(value: Any, name: str, keys: bool = False) -> Any:

@@ -40,10 +40,22 @@ def _hash_rows(rows: In, hashes: Out) -> None:
         hashes[i] = mixed
 
 
+@kernel
+def _renumber(codes: Out, numbers: In) -> None:
+    for i in range(codes.size):
+        codes[i] = numbers[np.uint32(codes[i])]
+
+
+def renumber(codes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """`numbers[codes]` in place, for codes from `factorize`. numpy would first widen them."""
+    _renumber(codes, numbers.astype(np.int32, copy=False))
+    return codes
+
+
 def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct int64 values in order of appearance, and each row's position among them."""
+    """The distinct integers in order of appearance, and each row's position among them."""
     codes = np.empty(len(values), np.int32)
-    room = min(len(values), 2048)
+    room = min(len(values), 256 if len(values) <= 1 << 16 else 2048)
     while True:
         bits = (8 * room).bit_length()
         distinct = np.empty(room, np.int64)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,9 +16,10 @@ from streammetrics._inputs.keys import label_key
 
 def has_names(value: Any, declared: Input) -> bool:
     """Whether it takes more than the container's converter to read this."""
-    if not declared.columns:
-        return CONVERTERS[type(value)].named
-    return CONVERTERS[type(value)].named or CONVERTERS[type(value)].indexed or _holds_mappings(value)
+    converter = CONVERTERS[type(value)]
+    return converter.named or bool(
+        declared.columns and (converter.indexed or (converter.nested and _holds_mappings(value)))
+    )
 
 
 def convert_by_name(inputs: Sequence[Input], values: Sequence[Any], class_axis: int, doubts: Doubts) -> list[Any]:
@@ -29,7 +29,8 @@ def convert_by_name(inputs: Sequence[Input], values: Sequence[Any], class_axis: 
         if hasattr(value, "dims") and hasattr(values[0], "dims"):
             value = _transposed(value, values[0].dims, class_axis)
         axis = class_axis if hasattr(value, "dims") else -1
-        value, names = _with_names(value, declared, axis)
+        one_row = () not in declared.shapes or (len(arrays) > 0 and arrays[0].ndim == 0)
+        value, names = _with_names(value, declared, axis, one_row)
         array = declared.convert(value)
         wanted = next((known for known in (declared.columns, first) if _same_names(names, known)), None)
         if names is not None and wanted is not None:
@@ -74,7 +75,7 @@ def _holds_mappings(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], Mapping)
 
 
-def _with_names(value: Any, declared: Input, axis: int) -> tuple[Any, list[str] | None]:
+def _with_names(value: Any, declared: Input, axis: int, one_row: bool) -> tuple[Any, list[str] | None]:
     """Something that a converter can read, and the names along its class axis. Names are compared as text."""
     if isinstance(value, Mapping):
         if all(np.ndim(column) == 0 for column in value.values()):
@@ -92,7 +93,7 @@ def _with_names(value: Any, declared: Input, axis: int) -> tuple[Any, list[str] 
         return value, _texts(value[dimension].values) if dimension in value.coords else None
     if CONVERTERS[type(value)].named:
         return value, _texts(getattr(value, "column_names", None) or value.columns)
-    one_row = CONVERTERS[type(value)].indexed and len(value) == len(declared.columns) and value.index.dtype.kind == "O"
+    one_row = one_row and CONVERTERS[type(value)].indexed and len(value) == len(declared.columns)
     return value, _texts(value.index) if one_row else None
 
 
@@ -120,7 +121,7 @@ def check_indexes(values: Sequence[Any], doubts: Doubts) -> None:
     """Warn of pandas indexes that have the same labels in different orders."""
     first = None
     for value in values:
-        if CONVERTERS[type(value)].indexed and type(index := value.index) is not sys.modules["pandas"].RangeIndex:
+        if CONVERTERS[type(value)].indexed and type(index := value.index).__name__ != "RangeIndex":
             if first is None:
                 first = index
             elif "indexes" not in doubts.causes and not index.is_(first) and _reordered(first, index):

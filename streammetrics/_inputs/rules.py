@@ -37,15 +37,24 @@ def _all_within(values: In, low: float, high: float) -> bool:
 def copy_checked(values: In, low: float, high: float, spare: float, column: Out, start: int) -> bool:
     """Copy values into `column` from `start` on. Each must be `spare` or lie in the range, and fit the column's dtype.
 
-    Returns whether all did. In place of one that did not, the column has -1.
+    Returns whether all did. In place of one that did not, the column has -1. A range of integers starts at 0.
     """
+    size, first = np.uint64(values.size), np.uint64(start)
+    whole = isinstance(column.dtype.type(0), (np.int8, np.int32))
+    if whole and not isinstance(values.dtype.type(0), (np.float32, np.float64)):  # labels, which are seldom wrong
+        signs, highest = np.int64(0), np.int64(high)
+        for i in range(size):
+            column[first + i] = values[i]
+            signs |= np.int64(values[i]) | (highest - np.int64(values[i]))
+        if signs >= 0:
+            return True
     good = 0
-    for i in range(np.uint64(values.size)):
+    for i in range(size):
         value = np.float64(values[i])
-        copy = column.dtype.type(value if ((value >= low) & (value <= high)) | (value == spare) else -1.0)
-        fits = (copy == value) & (((value >= low) & (value <= high)) | (value == spare))
-        column[np.uint64(start) + i] = copy if fits else -1
-        good += fits
+        allowed = ((value >= low) & (value <= high)) | (value == spare)
+        copy = column.dtype.type(value if allowed else -1.0)
+        column[first + i] = copy if allowed & (copy == value) else -1
+        good += allowed & (copy == value)
     return good == values.size
 
 
@@ -81,7 +90,11 @@ class Numbers:
         def allowed(value: Any) -> bool:
             if type(value) is float:
                 return low <= value <= high
-            return type(value) in _REALS and low <= float(value) <= high and abs(value) < 2**1023
+            return (
+                type(value) in _REALS
+                and low <= float(value) <= high
+                and (type(value) is not int or abs(value) < 2**1023)
+            )
 
         return allowed
 

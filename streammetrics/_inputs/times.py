@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics._errors import InputError, brief
-from streammetrics._inputs.containers import as_array
+from streammetrics._inputs.containers import CONVERTERS, as_array
 from streammetrics._inputs.keys import is_missing
 from streammetrics._inputs.rules import Numbers
 from streammetrics._inputs.screen import Screen
@@ -81,8 +81,11 @@ def as_seconds(value: Any) -> float | None:
 
 
 def as_time_array(value: Any) -> np.ndarray:
+    value = value._values if CONVERTERS[type(value)].indexed and value.ndim == 1 else value
+    if type(value) is np.ndarray:
+        return value
     if getattr(getattr(value, "dtype", None), "tz", None) is not None:
-        return np.asarray(getattr(value, "array", value), "datetime64[us]")  # pandas would make an object for each row
+        return np.asarray(value, "datetime64[us]")  # pandas would make an object for each row
     return as_array(value, "time")
 
 

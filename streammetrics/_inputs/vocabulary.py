@@ -12,7 +12,7 @@ import numpy as np
 
 from streammetrics._errors import InputError
 from streammetrics._inputs.arrays import FLAT_STRIDES, Coded
-from streammetrics._inputs.distinct import FEWEST_TO_CODE, coded
+from streammetrics._inputs.distinct import FEWEST_TO_CODE, coded, renumber
 from streammetrics._jit.kernel import In, Out, kernel
 from streammetrics._jit.steps import commit
 
@@ -93,7 +93,7 @@ class Vocabulary:
                 known = self.encode_list([None, *values.values]).codes
                 table = np.append(np.where(known < len(self.keys), known, -1), -1).astype(np.int32)
                 self._dictionary = dictionary = values.values, table
-            return _table_codes(np.ascontiguousarray(values.codes), -1, dictionary[1], codes, start)
+            return _table_codes(values.codes, -1, dictionary[1], codes, start)
         if values.strides == _INTEGERS.get(values.dtype):
             if (integers := self._table) is None:
                 # Building the table visits every key, so it waits until as many rows have gone without it.
@@ -124,7 +124,7 @@ class Vocabulary:
         else:
             values = found
         encoded = self.encode_list(values.values)
-        return encoded._replace(codes=encoded.codes.take(values.codes))
+        return encoded._replace(codes=renumber(values.codes, encoded.codes))
 
     def _build_table(self) -> tuple[int, np.ndarray]:
         """Codes by `key - lowest`, for the integer keys near the lowest. Others are found the long way."""

@@ -28,6 +28,10 @@ _CHUNK_VALUES = 1 << 20
 #: A piece needs a state of its own, which fewer chunks than this would not repay.
 _CHUNKS_PER_PIECE = 4
 
+# glibc gives memory back to the system whenever more is free than twice the largest block that it has freed, and a
+# chunk's columns would then be paged in afresh each time, which takes longer than filling them. This is such a block.
+np.empty(1 << 22, np.uint8)
+
 
 def check_before_values(task: Task, state: State, batch: Batch) -> None:
     """What can be refused without looking at a value."""

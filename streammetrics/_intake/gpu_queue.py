@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,8 +21,7 @@ _MOST_NAMED = 10
 
 
 def on_gpu(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor) and value.is_cuda
+    return getattr(value, "is_cuda", False) is True
 
 
 class GpuBatch(NamedTuple):

@@ -15,60 +15,71 @@ import numpy as np
 from numpy import ndarray
 
 from streammetrics._declarations.task import Task
-from streammetrics._inputs.arrays import FLAT_STRIDES, NATIVE, Coded, Column
+from streammetrics._inputs.arrays import NATIVE, Coded, Column
 from streammetrics._inputs.batch import Batch, LinedUp
-from streammetrics._inputs.declared import Input
-from streammetrics._inputs.rules import WEIGHTS, Labels, LearnedLabels, copy_checked, sum_to_one
-from streammetrics._inputs.times import EARLIEST, as_seconds, datetime_seconds
+from streammetrics._inputs.rules import WEIGHTS, Labels, LearnedLabels, Numbers, copy_checked, sum_to_one
+from streammetrics._inputs.times import EARLIEST, LATEST, as_seconds, datetime_seconds
 from streammetrics._inputs.vocabulary import Vocabulary
+from streammetrics._jit.kernel import entry_point
 from streammetrics._windows.state import State
 
 #: A full inbox, with the columns that are made of it, should stay in cache.
-MOST_ROWS, MOST_VALUES = 1 << 14, 1 << 18
+MOST_ROWS, MOST_VALUES = 1 << 15, 1 << 18
 #: It starts this small, and grows.
 _FIRST_ROWS = 1 << 8
-_is_weight = WEIGHTS.recogniser()
-_flat_strides = FLAT_STRIDES.get
+_TIMES = Numbers(EARLIEST, LATEST)
 
 
 class _Numbers:
     """A column of numbers or of numbered labels. A wide one takes the row shape and float dtype of its first batch."""
 
-    __slots__ = ("array", "cells", "dtype", "high", "low", "shapes", "spare", "takes", "total")
-
-    def __init__(self, declared: Input, spare: Any, total: bool) -> None:
-        rule = declared.rule
-        assert not isinstance(rule, LearnedLabels)
-        (self.low, self.high), self.shapes, self.total = rule.limits, declared.shapes, total
-        self.dtype: Any = np.int32 if isinstance(rule, Labels) else np.float64
+    def __init__(self, rule: Numbers | Labels, shapes: Any = ((),), spare: Any = None, total: bool = False) -> None:
+        (self.low, self.high), self.takes, self._shapes, self._total = rule.limits, rule.recogniser(), shapes, total
         #: A value outside the limits that is allowed, since its row will be ignored.
         self.spare = float(spare) if isinstance(spare, int) and abs(spare) < 2**31 else math.nan
-        self.takes = rule.recogniser()
+        small = isinstance(rule, Labels) and not abs(self.spare) > 127
+        self._dtype: Any = rule.dtype if small else np.int32 if isinstance(rule, Labels) else np.float64  # type: ignore[union-attr]
+        #: The dtype and strides of the last batch, for which `_copy` is the kernel.
+        self._layout: Any = None
 
-    def allocate(self, rows: int, first: Any) -> bool:
+    def allocate(self, rows: int, first: Any = None) -> bool:
         shape = getattr(first, "shape", ())[1:]
-        if shape not in self.shapes:
+        if shape not in self._shapes:
             return False
-        narrow = shape and first.dtype == np.float32 and self.dtype is np.float64
-        self.use(np.empty((rows, *shape), np.float32 if narrow else self.dtype))
+        narrow = shape and first.dtype == np.float32 and self._dtype is np.float64
+        self.use(np.empty((rows, *shape), np.float32 if narrow else self._dtype))
         return True
 
     def use(self, array: ndarray) -> None:
-        self.array, self.cells = array, memoryview(array) if array.ndim == 1 else None
+        self.array, self._flat, self._width = array, array.reshape(-1), array[0].size
+        self.cells = memoryview(array) if array.ndim == 1 else None
 
-    def put(self, values: Any, start: int) -> bool:
+    def put(self, values: Any, start: int, count: int) -> bool:
+        if (values.dtype, values.strides) != self._layout and not self._adapt(values):
+            return False
         if self.cells is not None:
-            return values.strides == _flat_strides(values.dtype, 0) and copy_checked(
-                values, self.low, self.high, self.spare, self.array, start
-            )
-        array = self.array
-        if type(values) is not ndarray or values.shape[1:] != array.shape[1:] or values.dtype not in NATIVE:
+            return len(values) == count and self._copy(values, self.low, self.high, self.spare, self._flat, start)
+        if values.shape != (count, self._width):
             return False
-        if array.dtype.kind == "f" and (array.dtype == np.float32) != (values.dtype == np.float32):
+        if not self._copy(values.ravel(), self.low, self.high, self.spare, self._flat, start * self._width):
             return False
-        if not copy_checked(values.ravel(), self.low, self.high, self.spare, array.ravel(), start * array.shape[1]):
+        return not self._total or sum_to_one(self.array[start : start + count])
+
+    def _adapt(self, values: Any) -> bool:
+        """Find the kernel for another dtype, if the column can take it."""
+        if type(values) is not ndarray or values.dtype not in NATIVE or values.ndim != self.array.ndim:
             return False
-        return not self.total or sum_to_one(array[start : start + len(values)])
+        if self.cells is not None and values.strides != (values.itemsize,):
+            return False
+        if (
+            self.cells is None
+            and self._dtype is np.float64
+            and (self.array.itemsize == 4) != (values.dtype == np.float32)
+        ):
+            return False  # a softmax is worked out in the dtype of its logits
+        copy = entry_point(copy_checked, np.empty(1, values.dtype), self.low, self.high, self.spare, self._flat, 0)
+        self._copy, self._layout = copy, (values.dtype, values.strides)
+        return True
 
     def put_one(self, value: Any, row: int) -> bool:
         if self.cells is None or not self.takes(value):
@@ -83,20 +94,18 @@ class _Numbers:
 class _Keys:
     """A column of codes of keys that a vocabulary has."""
 
-    __slots__ = ("array", "cells", "vocabulary")
-
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
 
-    def allocate(self, rows: int, first: Any) -> bool:
+    def allocate(self, rows: int, first: Any = None) -> bool:
         self.use(np.empty(rows, np.int32))
         return True
 
     def use(self, array: ndarray) -> None:
         self.array, self.cells = array, memoryview(array)
 
-    def put(self, values: Any, start: int) -> bool:
-        return values.ndim == 1 and self.vocabulary.look_up(values, self.array, start)
+    def put(self, values: Any, start: int, count: int) -> bool:
+        return values.shape == (count,) and self.vocabulary.look_up(values, self.array, start)
 
     def put_one(self, value: Any, row: int) -> bool:
         self.cells[row] = self.vocabulary.codes[value]
@@ -111,27 +120,17 @@ class Inbox:
 
     def __init__(self, task: Task, state: State) -> None:
         self.size = self.capacity = 0
-        widest = max(math.prod(shape) for declared in task.inputs for shape in declared.shapes)
-        #: A batch of more than a quarter of this gains nothing from waiting.
+        widest = max([math.prod(declared.shapes[-1]) for declared in task.inputs])
         self.most_rows = min(MOST_ROWS, MOST_VALUES // widest) if state.fits_any_rows() else 0
-        self._inputs = [self._column(task, state, position) for position in range(len(task.inputs))]
-        self._numbered = list(enumerate(self._inputs))  # quicker to go through than a zip
+        # Pairs are quicker to go through than a zip.
+        self._inputs = [(position, _column(task, state, position)) for position in range(len(task.inputs))]
         self._state, self._timeline, self._ungrouped = state, state.clock, state.takes_ungrouped()
-        #: Each of these is None until some row needs it.
+        #: These columns are made when rows first differ. Until then all have a weight of 1, the group `_code`, and
+        #: a time that is as good as `_moment`.
         self._weights: Any = None
         self._groups: Any = None
         self._times: Any = None
-
-    @staticmethod
-    def _column(task: Task, state: State, position: int) -> _Numbers | _Keys:
-        declared = task.inputs[position]
-        if isinstance(declared.rule, LearnedLabels):
-            assert state.learned is not None
-            return _Keys(state.learned)
-        if isinstance(declared.rule, Labels) and not declared.rule.numbered:
-            return _Keys(declared.rule.vocabulary)
-        spare = task.settings.ignore_label if position == 0 and task.ignores_silently else None
-        return _Numbers(declared, spare, declared.sums_to_one and "sum" not in task.doubts.causes)
+        self._code, self._moment, self._pane_end = -1, math.inf, -math.inf
 
     def make_room(self, rows: int, inputs: Sequence[Any]) -> bool:
         """Grow to hold this many rows in all, if it may."""
@@ -139,61 +138,48 @@ class Inbox:
             return False
         capacity = min(max(4 * rows if self.size else rows, _FIRST_ROWS), self.most_rows)
         if not self.capacity:
-            if not all(column.allocate(capacity, first) for column, first in zip(self._inputs, inputs, strict=True)):
+            if not all(column.allocate(capacity, inputs[position]) for position, column in self._inputs):
                 return False
-            self._times = None if self._timeline is None else np.empty(capacity)
         else:
-            for column in self._inputs:
-                column.use(self._grown(column.array, capacity))
-            extras = (self._weights, self._groups, self._times)
-            self._weights, self._groups, self._times = (e if e is None else self._grown(e, capacity) for e in extras)
+            for column in filter(None, [*dict(self._inputs).values(), self._weights, self._groups, self._times]):
+                grown = np.empty((capacity, *column.array.shape[1:]), column.array.dtype)
+                grown[: self.size] = column.array[: self.size]
+                column.use(grown)
         self.capacity = capacity
         return True
 
-    def _grown(self, array: ndarray, capacity: int) -> ndarray:
-        grown = np.empty((capacity, *array.shape[1:]), array.dtype)
-        grown[: self.size] = array[: self.size]
-        return grown
+    def _filled(self, column: Any, value: Any) -> Any:
+        column.allocate(self.capacity)
+        column.array[: self.size] = value
+        return column
 
     def put(self, inputs: Sequence[Any], count: int, weight: Any, group: Any, time: Any) -> bool:
         """A batch of `count` rows, for which there is room. The other arguments are each one value or a flat column."""
         start = self.size
-        for position, column in self._numbered:
-            values = inputs[position]
-            if len(values) != count or not column.put(values, start):
+        for position, column in self._inputs:
+            if not column.put(inputs[position], start, count):
                 return False
-        if weight is not None or self._weights is not None:
-            if self._weights is None:
-                self._weights = np.ones(self.capacity)
-            if type(weight) is ndarray:
-                if not _put_floats(weight, count, WEIGHTS.low, WEIGHTS.high, self._weights, start):
-                    return False
-            elif weight is None or _is_weight(weight):
-                self._weights[start : start + count] = 1.0 if weight is None else weight
-            else:
+        if type(weight) is ndarray:
+            self._weights = self._weights or self._filled(_Numbers(WEIGHTS), 1.0)
+            if not self._weights.put(weight, start, count):
                 return False
-        if group is not None or self._groups is not None:
-            if self._groups is None:
-                self._groups = np.zeros(self.capacity, np.int32)
-            if type(group) is ndarray or type(group) is Coded:
-                if group.shape != (count,) or not self._state.groups.look_up(group, self._groups, start):
-                    return False
-                if not (self._ungrouped or self._groups[start : start + count].all()):
-                    return False
-            elif (code := self._code(group)) is not None:
-                self._groups[start : start + count] = code
-            else:
+        elif (weight is not None or self._weights) and not self._one_weight(weight, slice(start, start + count)):
+            return False
+        if type(group) is ndarray or type(group) is Coded:
+            self._groups = self._groups or self._filled(_Keys(self._state.groups), self._code)
+            if not self._groups.put(group, start, count):
                 return False
-        elif not self._ungrouped:
+            if not (self._ungrouped or self._groups.array[start : start + count].all()):
+                return False
+        elif (group is not None or self._code or self._groups) and not self._one_group(
+            group, slice(start, start + count)
+        ):
             return False
         if self._timeline is not None:
             if type(time) is ndarray:
-                seconds = datetime_seconds(time) if time.dtype.kind == "M" else time
-                if seconds.dtype == bool or not _put_floats(seconds, count, *self._span(), self._times, start):
+                if not self._many_times(datetime_seconds(time) if time.dtype.kind == "M" else time, count):
                     return False
-            elif (moment := self._moment(time)) is not None:
-                self._times[start : start + count] = moment
-            else:
+            elif not self._one_time(time, slice(start, start + count)):
                 return False
         self.size = start + count
         return True
@@ -201,60 +187,86 @@ class Inbox:
     def put_one(self, values: Sequence[Any], weight: Any, group: Any, time: Any) -> bool:
         """One row, for which there is room. It may raise `KeyError`, `TypeError` or `OverflowError` for False."""
         row = self.size
-        for position, column in self._numbered:
+        for position, column in self._inputs:
             if not column.put_one(values[position], row):
                 return False
-        if weight is not None or self._weights is not None:
-            if weight is not None and not _is_weight(weight):
-                return False
-            if self._weights is None:
-                self._weights = np.ones(self.capacity)
-            self._weights[row] = 1.0 if weight is None else weight
-        if (code := self._code(group)) is None:
+        if (weight is not None or self._weights) and not self._one_weight(weight, row):
             return False
-        if code or self._groups is not None:
-            if self._groups is None:
-                self._groups = np.zeros(self.capacity, np.int32)
-            self._groups[row] = code
-        if self._timeline is not None:
-            if (moment := self._moment(time)) is None:
-                return False
-            self._times[row] = moment
+        if self._groups is not None and (code := self._groups.vocabulary.codes.get(group)):  # the usual case, spelt out
+            self._groups.cells[row] = code
+        elif not self._one_group(group, row):
+            return False
+        if self._timeline is not None and not self._one_time(time, row):
+            return False
         self.size = row + 1
         return True
 
-    def _code(self, key: Any) -> int | None:
-        """Of a group that is sure of a place."""
-        if key is None:
-            return 0 if self._ungrouped else None
-        code = self._state.groups.codes.get(key)
-        return self._state.make_place(key) if code is None else code
+    def _one_weight(self, weight: Any, rows: int | slice) -> bool:
+        self._weights = self._weights or self._filled(_Numbers(WEIGHTS), 1.0)
+        if weight is not None and not self._weights.takes(weight):
+            return False
+        self._weights.array[rows] = 1.0 if weight is None else weight
+        return True
 
-    def _span(self) -> tuple[float, float]:
-        """The times that are sure to be accepted, and not late by the system clock."""
+    def _one_group(self, key: Any, rows: int | slice) -> bool:
+        if key is None:
+            code = 0 if self._ungrouped else None
+        elif (code := self._state.groups.codes.get(key)) is None:
+            code = self._state.make_place(key)
+        if code is None:
+            return False
+        if self._groups is None:
+            if code == self._code or not self.size:
+                self._code = code
+                return True
+            self._groups = self._filled(_Keys(self._state.groups), self._code)
+        self._groups.array[rows] = code
+        return True
+
+    def _one_time(self, time: Any, rows: int | slice) -> bool:
         line, now = self._timeline, system_time.time()
         assert line is not None
-        return now - line.span if line.wall else EARLIEST, now + line.max_future
+        if time is not None:
+            moment = time if type(time) is float else as_seconds(time)
+            if moment is None or not line.earliest(now) <= moment <= now + line.max_future:
+                return False
+        elif line.wall:
+            moment = now
+        else:
+            return False
+        if self._times is None:
+            if not self.size and line.wall and line.half_life is None:  # then only a row's pane matters
+                self._moment, self._pane_end = moment, line.edge(line.pane(moment) + 1)
+            if self._moment <= moment < self._pane_end:
+                return True
+            self._times = self._filled(_Numbers(_TIMES), self._moment)
+        self._times.array[rows] = moment
+        return True
 
-    def _moment(self, time: Any) -> float | None:
-        assert self._timeline is not None
-        if time is None:
-            return system_time.time() if self._timeline.wall else None
-        moment, (earliest, latest) = time if type(time) is float else as_seconds(time), self._span()
-        return moment if moment is not None and earliest <= moment <= latest else None
+    def _many_times(self, seconds: ndarray, count: int) -> bool:
+        line, now = self._timeline, system_time.time()
+        assert line is not None
+        times = self._times = self._times or self._filled(_Numbers(_TIMES), self._moment)
+        times.low, times.high = line.earliest(now), now + line.max_future
+        return seconds.dtype.kind != "b" and times.put(seconds, self.size, count)
 
-    def batch(self) -> Batch:
-        """The rows that wait, as views of this inbox."""
+    def contents(self) -> tuple[Batch, float | None]:
+        """The rows that wait, as views of this inbox, and the time of them all if they have none of their own."""
         count = self.size
-        rows = LinedUp([Column(column.rows(count), 1) for column in self._inputs], (count,))
-        weight, times = (None if column is None else column[:count] for column in (self._weights, self._times))
-        group = None
-        if self._groups is not None:
-            codes, keys = self._groups[:count], self._state.groups.keys
-            group = keys[codes[0]] if codes[0] == codes[-1] and (codes == codes[0]).all() else Coded(codes, keys)
-        return Batch(rows, weight, group, times)
+        rows = LinedUp([Column(column.rows(count), 1) for _, column in self._inputs], (count,))
+        weights, groups, times = (
+            column and column.rows(count) for column in (self._weights, self._groups, self._times)
+        )
+        batch = Batch(rows, weights, self._state.groups.keys[self._code] if groups is None else groups, times)
+        return batch, self._moment if self._timeline is not None and times is None else None
 
 
-def _put_floats(values: ndarray, count: int, low: float, high: float, column: ndarray, start: int) -> bool:
-    flat = values.strides == _flat_strides(values.dtype) and values.size == count
-    return flat and copy_checked(values, low, high, math.nan, column, start)
+def _column(task: Task, state: State, position: int) -> _Numbers | _Keys:
+    declared = task.inputs[position]
+    if isinstance(declared.rule, LearnedLabels):
+        assert state.learned is not None
+        return _Keys(state.learned)
+    if isinstance(declared.rule, Labels) and not declared.rule.numbered:
+        return _Keys(declared.rule.vocabulary)
+    spare = task.settings.ignore_label if position == 0 and task.ignores_silently else None
+    return _Numbers(declared.rule, declared.shapes, spare, declared.sums_to_one and "sum" not in task.doubts.causes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import call
 from typing import Any
 
@@ -12,22 +12,25 @@ from numpy import ndarray
 
 from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError
-from streammetrics._inputs.arrays import FLAT_STRIDES, Column
+from streammetrics._inputs.arrays import FLAT_STRIDES, NATIVE, Column
 from streammetrics._inputs.batch import Batch, LinedUp, as_keys
 from streammetrics._inputs.containers import CONVERTERS, as_array
 from streammetrics._inputs.names import check_indexes
-from streammetrics._inputs.rules import LearnedLabels
+from streammetrics._inputs.rules import Numbers
 from streammetrics._inputs.times import as_time_array
 from streammetrics._intake.feeding import feed
 from streammetrics._intake.gpu_queue import GpuQueue, on_gpu
-from streammetrics._intake.inbox import Inbox
+from streammetrics._intake.inbox import MOST_ROWS, Inbox
 from streammetrics._intake.locks import new_lock
-from streammetrics._jit.steps import Step, assign, commit
+from streammetrics._jit.kernel import RELEASE_GIL_ABOVE, entry_point
+from streammetrics._jit.steps import assign
 from streammetrics._windows.state import State
 
 #: Plain single rows join the state when their list is this long.
 LONGEST_LIST = 1 << 13
-_flat_strides = FLAT_STRIDES.get
+#: A larger batch gains nothing from waiting in the inbox.
+_LONGEST_WAITING = MOST_ROWS // 4
+_SHORT, _NO_KERNEL = RELEASE_GIL_ABOVE, (None, None, None)
 #: A weight, group or time of one of these types needs no converter.
 _PLAIN = frozenset({type(None), ndarray, str, int, float})
 
@@ -35,7 +38,19 @@ _PLAIN = frozenset({type(None), ndarray, str, int, float})
 class Intake:
     """A batch takes the first way that accepts it: one kernel that checks as it counts, the inbox, or `feed`."""
 
-    __slots__ = ("_busy", "_gpu", "_inbox", "_plain", "lock", "singles", "state", "takes", "task")
+    __slots__ = (
+        "_busy",
+        "_converters",
+        "_direct",
+        "_gpu",
+        "_inbox",
+        "_plain",
+        "lock",
+        "singles",
+        "state",
+        "takes",
+        "task",
+    )
 
     def __init__(self, task: Task, state: State) -> None:
         self.task, self.lock = task, new_lock()
@@ -46,6 +61,8 @@ class Intake:
         self._inbox: Inbox | None = None
         #: Whether the lock's holder is changing something. If it finds this set, it is a signal handler.
         self._busy = False
+        #: For the types of the first and last input, their converters if nothing else about them matters.
+        self._converters: dict[tuple[type, type], Any] = {}
         self.state = state
         self._prepare()
 
@@ -55,47 +72,64 @@ class Intake:
         plain = task.settings.window is None and not task.row_functions
         plain = plain and state.takes_ungrouped() and state.fits_any_rows()
         self._plain = plain and task.direct
+        #: The dtypes and strides of the last batch that the direct kernel took, that kernel, and its other arguments.
+        self._direct: tuple[Any, Any, Any] = _NO_KERNEL
         if self._plain:
             state.bundle.reserve(1)
         #: For each input, a quick test that a single value may join `singles`.
-        self.takes = [_recogniser(declared, state) if plain else _never for declared in task.inputs]
+        self.takes = task.recognisers if plain else [_never] * len(task.inputs)
+        if plain and state.learned is not None:
+            self.takes = [state.learned.codes.__contains__] * len(task.inputs)
 
     def add(self, inputs: Sequence[Any], weight: Any, group: Any, time: Any) -> None:
-        arrays, flat = inputs, True
-        for value in inputs:
-            if type(value) is not ndarray:
-                if on_gpu(inputs[-1]):
-                    return self._add_from_gpu(inputs, weight, group, time)
-                arrays = self.task.convert(inputs)
-                if CONVERTERS[type(value)].indexed:
-                    check_indexes((*inputs, weight, group, time), self.task.doubts)
-                break
-        count = arrays[0].size
-        for array in arrays:
-            if array.strides != _flat_strides(array.dtype, 0) or array.size != count:
-                flat = False
-        if weight is None and group is None and flat and self._plain:
-            with self.lock:
-                if self._plain and self.state.bundle.members["base"].add_directly(*arrays):
-                    return
-        if type(weight) not in _PLAIN:
-            weight = as_array(weight, "sample_weight")
-        if type(group) not in _PLAIN:
-            group = as_keys(group, "group")
+        arrays, first, last = inputs, inputs[0], inputs[-1]
+        if type(first) is not ndarray or type(last) is not ndarray or len(inputs) > 2:
+            if (found := self._converters.get((type(first), type(last)))) is None:
+                found = self._converters[type(first), type(last)] = _converters(self.task, type(first), type(last))
+            of_first, of_last, indexed, tensor = found
+            if tensor and on_gpu(last):
+                return self._add_from_gpu(inputs, weight, group, time)
+            if indexed:
+                check_indexes((*inputs, weight, group, time), self.task.doubts)
+            try:
+                arrays = of_first and ((of_first(first), of_last(last)) if len(inputs) == 2 else (of_first(first),))
+            except Exception:  # the long way words the error
+                arrays = ()
+            arrays = arrays or self.task.convert(inputs)
+            first, last = arrays[0], arrays[-1]
+        if weight is None and group is None:
+            if self._plain and first.ndim == 1:
+                with self.lock:
+                    layout, kernel, tables = self._direct
+                    if layout == (first.dtype, first.strides, last.dtype, last.strides) and first.size <= _SHORT:
+                        if kernel(*arrays, *tables):
+                            return
+                    elif self._add_directly(arrays):
+                        return
+        else:
+            if type(weight) not in _PLAIN:
+                weight = as_array(weight, "sample_weight")
+            if type(group) not in _PLAIN:
+                group = as_keys(group, "group")
         if type(time) not in _PLAIN:
             time = None if self.state.clock is None else as_time_array(time)
-        if not flat:
-            if arrays is inputs:
-                arrays = self.task.convert(inputs)
-            if not any(array.ndim for array in arrays):  # such as a loss
-                return self.add_single(
-                    [array.item() if array.dtype.kind in "biuf" else array for array in arrays], weight, group, time
-                )
-        with self.lock:
-            if not (
-                arrays[0].ndim and self.task.rows_first and self._offer(arrays, len(arrays[0]), weight, group, time)
-            ):
-                self.add_batch(Batch(self.task.line_up(arrays), weight, group, time))
+        if first.ndim:
+            if self._offer(arrays, len(first), weight, group, time, self.task.rows_first):
+                return
+            inputs = arrays
+        elif len(arrays) == 1 and first.dtype in NATIVE:  # such as a loss
+            return self.add_single((first.item(),), weight, group, time)
+        self.add_batch(Batch(self.task.line_up(self.task.convert(inputs)), weight, group, time))
+
+    def _add_directly(self, arrays: Sequence[Any]) -> bool:
+        if not (self._plain and all(array.strides == FLAT_STRIDES.get(array.dtype, 0) for array in arrays)):
+            return False
+        (kernel, *tables), first, last = self.state.bundle.base.direct_kernel(), arrays[0], arrays[-1]
+        if first.size > _SHORT:
+            return kernel(*arrays, *tables)
+        kernel = entry_point(kernel, *arrays, *tables)
+        self._direct = (first.dtype, first.strides, last.dtype, last.strides), kernel, tuple(tables)
+        return kernel(*arrays, *tables)
 
     def add_single(self, values: Sequence[Any], weight: Any, group: Any, time: Any) -> None:
         try:
@@ -110,23 +144,21 @@ class Intake:
 
     def add_one(self, values: Sequence[Any], weight: Any, group: Any, time: Any) -> None:
         with self.lock:
-            inbox = self._inbox
-            if inbox is None or inbox.size == inbox.capacity:
-                inbox = self._inbox_with_room(1, values)
+            busy, self._busy = self._busy, True
             try:
-                self._busy = True
+                inbox = self._inbox
+                if inbox is None or inbox.size == inbox.capacity:
+                    inbox = self._inbox_with_room(1, values)
                 if inbox is not None and inbox.put_one(values, weight, group, time):
                     return
             except (KeyError, TypeError, OverflowError):
                 pass
             finally:
-                self._busy = False
-            if on_gpu(values[-1]):
-                values = [as_array(value, "a tensor") for value in values]
-            batch = Batch(self.task.line_up(self.task.convert(values)), weight, group, time)
-            if batch.size != 1:
-                raise InputError(f"update_one takes one row, but was given {batch.size}. Use update for a batch")
-            self.add_batch(batch)
+                self._busy = busy
+        batch = Batch(self.task.line_up(self.task.convert(values)), weight, group, time)
+        if batch.size != 1:
+            raise InputError(f"update_one takes one row, but was given {batch.size}. Use update for a batch")
+        self.add_batch(batch)
 
     def add_batch(self, batch: Batch) -> None:
         """Add rows that are lined up. Their new shape may suit a quicker way than that of the arguments did."""
@@ -134,30 +166,31 @@ class Intake:
             if len(batch.shape) > 1:
                 self.task.review(batch)
             extras = (batch.weights, batch.groups, batch.times)
-            if self._plain and extras[:2] == (None, None) and batch.group is None:
-                arrays = [column.array for column in batch.columns]
-                flat = all(array.strides == _flat_strides(array.dtype, 0) for array in arrays)
-                if flat and self.state.bundle.members["base"].add_directly(*arrays):
-                    return
-            if 0 < batch.size * max(math.prod(column.row_shape) for column in batch.columns) <= 1 << 12:
+            plain = batch.weights is None and batch.groups is None and batch.group is None
+            if plain and self._add_directly([column.array for column in batch.columns]):
+                return
+            if 0 < batch.size * math.prod(batch.columns[-1].row_shape) <= _LONGEST_WAITING:
                 weight, groups, times = (column and column.take(0, batch.size) for column in extras)
                 arrays = [column.take(0, batch.size) for column in batch.columns]
-                if self._offer(arrays, batch.size, weight, batch.group if groups is None else groups, times):
+                if self._offer(arrays, batch.size, weight, batch.group if groups is None else groups, times, True):
                     return
             self.drain()
-            self._change(feed, self.state, self.task, batch)
+            self._change(lambda: feed(self.state, self.task, batch))
 
-    def _offer(self, arrays: Sequence[Any], count: int, weight: Any, group: Any, time: Any) -> bool:
-        inbox = self._inbox
-        if inbox is None or inbox.size + count > inbox.capacity:
-            inbox = self._inbox_with_room(count, arrays)
-        try:
-            self._busy = True
-            return inbox is not None and count > 0 and inbox.put(arrays, count, weight, group, time)
-        except (TypeError, OverflowError):
+    def _offer(self, arrays: Sequence[Any], count: int, weight: Any, group: Any, time: Any, rows_first: bool) -> bool:
+        if not (rows_first and 0 < count <= _LONGEST_WAITING):
             return False
-        finally:
-            self._busy = False
+        with self.lock:
+            busy, self._busy = self._busy, True
+            try:
+                inbox = self._inbox
+                if inbox is None or inbox.size + count > inbox.capacity:
+                    inbox = self._inbox_with_room(count, arrays)
+                return inbox is not None and inbox.put(arrays, count, weight, group, time)
+            except (TypeError, OverflowError):
+                return False
+            finally:
+                self._busy = busy
 
     def _inbox_with_room(self, count: int, inputs: Sequence[Any]) -> Inbox | None:
         if not self.task.waits or (self._gpu is not None and self._gpu.batches):
@@ -182,33 +215,35 @@ class Intake:
             self._gpu.append(batch)
             self.drain(wait=False)
 
-    def _change(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _change(self, function: Callable[[], Any]) -> Any:
+        busy, self._busy, self._direct = self._busy, True, _NO_KERNEL
         try:
-            self._busy = True
-            return function(*arguments, **keywords)
+            return function()
         finally:
-            self._busy = False
+            self._busy = busy
             self._prepare()
 
     def _drain_inbox(self) -> None:
-        if count := len(self.singles):
-            values, each = self.singles[:count], len(self.task.inputs)
-            columns = [Column(declared.convert(values[i::each]), 1) for i, declared in enumerate(self.task.inputs)]
-            # The rows of the inbox have their groups' codes, which feeding these cannot change.
-            self._feed_waiting(Batch(LinedUp(columns, (count // each,))), (self.singles.__delitem__, slice(count)))
-        if self._inbox is not None and self._inbox.size:
-            self._feed_waiting(self._inbox.batch(), *assign(self, _inbox=None))
-        self._inbox = None
+        if self.singles or self._inbox is not None:
+            self._change(self._feed_waiting)
 
-    def _feed_waiting(self, batch: Batch, *also: Step) -> None:
-        self._change(feed, self.state, self.task, batch, admitted=True, also=also)
+    def _feed_waiting(self) -> None:
+        state, task = self.state, self.task
+        if count := len(self.singles):  # these have no group, so they leave the codes of those in the inbox as they are
+            values, each = self.singles[:count], len(task.inputs)
+            columns = [Column(declared.convert(values[i::each]), 1) for i, declared in enumerate(task.inputs)]
+            taken = (self.singles.__delitem__, slice(count))
+            feed(state, task, Batch(LinedUp(columns, (count // each,))), admitted=True, also=[taken])
+        if self._inbox is not None and self._inbox.size:
+            feed(state, task, *self._inbox.contents(), admitted=True, also=assign(self, _inbox=None))
+        self._inbox = None
 
     def drain(self, wait: bool = True) -> None:
         """Bring waiting rows into the state. Without `wait`, those still on their way from a GPU stay."""
         with self.lock:
             self._drain_inbox()
-            if self._gpu is not None:
-                self._change(self._gpu.deliver, self.state, wait)
+            if (queue := self._gpu) is not None:
+                self._change(lambda: queue.deliver(self.state, wait))
 
     def settled(self) -> State:
         """The state, with every row given so far in it. The lock must be held."""
@@ -228,7 +263,8 @@ class Intake:
 
     def absorb(self, other: State, overflow: Any = None) -> int:
         with self.lock:
-            return self._change(self.settled().absorb, other, overflow)
+            self.settled()
+            return self._change(lambda: self.state.absorb(other, overflow))
 
     def replace(self, state: State) -> None:
         """Forget every row, waiting or not, and go on from `state`."""
@@ -238,10 +274,9 @@ class Intake:
             self._drain_inbox()
             self.install(state)
 
-    def install(self, state: State, *also: Step) -> None:
+    def install(self, state: State) -> None:
         """Go on from another state. The lock must be held, and the inbox drained."""
-        self._plain = False
-        commit([*assign(self, state=state, _inbox=None), *also])
+        self.state, self._inbox, self._plain, self._direct = state, None, False, _NO_KERNEL
         self._prepare()
 
     def take(self) -> State:
@@ -262,12 +297,19 @@ class Intake:
         return state
 
 
+def _converters(task: Task, first: type, last: type) -> tuple[Any, Any, bool, bool]:
+    """For the first and last input: their converters, if `Task.convert` would do no more than call them.
+
+    Then whether either has a pandas index, and whether the last may be on a GPU.
+    """
+    ends = [(CONVERTERS[first], task.inputs[0]), (CONVERTERS[last], task.inputs[-1])]
+    functions: list[Any] = [converter[type(declared.rule) is not Numbers] for converter, declared in ends]
+    for converter, declared in ends:
+        one_row = converter.indexed and () not in declared.shapes
+        if converter.named or converter.nested or one_row or len(task.inputs) > 2:
+            functions = [None, None]
+    return functions[0], functions[1], any(converter.indexed for converter, _ in ends), hasattr(last, "is_cuda")
+
+
 def _never(value: Any) -> bool:
     return False
-
-
-def _recogniser(declared: Any, state: State) -> Any:
-    if isinstance(declared.rule, LearnedLabels):
-        assert state.learned is not None
-        return state.learned.codes.__contains__
-    return declared.rule.recogniser() if () in declared.shapes else _never

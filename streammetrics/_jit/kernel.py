@@ -50,7 +50,7 @@ def _jit_enabled() -> Iterator[None]:
 def helper(function: _Function) -> _Function:
     """A function that only kernels call. It must live in their file or in `vector_math`."""
     with _jit_enabled():
-        return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+        return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
 def kernel(function: _Function) -> _Function:
@@ -69,7 +69,7 @@ def kernel(function: _Function) -> _Function:
         specialise(_signature(function, args), nogil)
         return dispatchers[nogil](*args)
 
-    def entry_point(args: tuple[Any, ...]) -> Callable[..., Any]:
+    def find_entry_point(args: tuple[Any, ...]) -> Callable[..., Any]:
         nogil = args[0].size > RELEASE_GIL_ABOVE
         key = (nogil, *[(arg.dtype, arg.ndim, arg.flags.num) if type(arg) is ndarray else type(arg) for arg in args])
         if (found := entry_points.get(key)) is None:
@@ -90,13 +90,18 @@ def kernel(function: _Function) -> _Function:
             specialise(signature, True)
 
     _completers.append(complete)
-    vars(call)["entry_point"] = entry_point
+    vars(call)["entry_point"] = find_entry_point
     return call  # type: ignore[return-value]
 
 
 def step(function: Any, *args: Any) -> Step:
     """A kernel's call for `commit`. It is compiled now, so that making the call runs no Python."""
     return function.entry_point(args), *args
+
+
+def entry_point(function: Any, *args: Any) -> Callable[..., Any]:
+    """The quickest way to call a kernel. It checks nothing, so it must be given arguments of exactly these types."""
+    return function.entry_point(args)
 
 
 def compile_for_large_batches() -> None:

@@ -42,12 +42,22 @@ _TOP_K = Need(
 def outcomes(s: Snapshot) -> Outcomes:
     """Each class against the rest."""
     tp, fn, fp = s["base"].per_class(s["base"].tallies(s.slot).weights).T
-    support = tp + fn
-    # Adding up the other classes, rather than taking this one from the total, cannot cancel.
-    others = np.zeros_like(support)
-    others[1:] += support[:-1].cumsum()
-    others[:-1] += support[:0:-1].cumsum()[::-1]
-    return Outcomes(np.maximum(others - fp, 0), fp, fn, tp)
+    if tp.dtype.kind == "i":
+        return Outcomes(s.totals.rows - tp - fn - fp, fp, fn, tp)
+    # Adding up the other cells, rather than taking these from the total, cannot cancel, and never makes a count fall.
+    if s["base"].has_matrix:
+        rest = _others(matrix(s))
+        np.fill_diagonal(rest, 0.0)
+        return Outcomes(rest.sum(axis=0), fp, fn, tp)
+    return Outcomes(np.maximum(_others(tp + fn) - fp, 0), fp, fn, tp)
+
+
+def _others(values: np.ndarray) -> np.ndarray:
+    """For each value, the sum of the others along the last axis."""
+    others = np.zeros_like(values)
+    others[..., 1:] += values[..., :-1].cumsum(axis=-1)
+    others[..., :-1] += values[..., :0:-1].cumsum(axis=-1)[..., ::-1]
+    return others
 
 
 def matrix(s: Snapshot) -> np.ndarray:
@@ -80,8 +90,11 @@ def averaged(s: Snapshot, how: str) -> Outcomes:
 
 
 def _accuracy(s: Snapshot) -> float:
-    o = outcomes(s)
-    return float(o.tp.sum() / (o.tp.sum() + o.fn.sum()))
+    cells = s["base"].tallies(s.slot).weights
+    hits = cells[:: len(s.labels) + 1 if s["base"].has_matrix else 3]
+    if cells.dtype.kind == "i":  # the same, but much quicker
+        return int(np.add.reduce(hits)) / s.totals.rows
+    return float(hits.sum() / (hits.sum() + outcomes(s).fn.sum()))
 
 
 def _balanced_accuracy(s: Snapshot) -> float:
@@ -114,7 +127,7 @@ def _brier(c: Columns) -> np.ndarray:
 
 
 def _confidences(c: Columns) -> np.ndarray:
-    return 1 / (1 + c["total"]) if c.settings.input == "logits" else c["top"].clip(0, 1)
+    return 1 / (1 + c["total"]) if c.settings.input == "logits" else np.minimum(np.maximum(c["top"], 0.0), 1.0)
 
 
 _ACCURACY = proportion(_accuracy)

@@ -21,28 +21,32 @@ SKETCH = Need("sketch", lambda s: Sketch("score", "actual", len(s.classes), s.in
 
 
 @kernel
-def _outcomes_in_rows(actual: In, predicted: In, counted: In, outcomes: Out) -> None:
-    """tn, fp, fn and tp within each row, over the counted labels whose truth is known."""
+def _outcomes_in_rows(actual: In, predicted: In, outcomes: Out) -> None:
+    """tn, fp, fn and tp within each row, over the labels whose truth is known."""
     for i in range(actual.shape[0]):
-        known = positives = alarms = hits = 0
-        for j in range(actual.shape[1]):
-            counts = counted[j] & (actual[i, j] >= 0)
-            positive, alarm = counts & (actual[i, j] == 1), counts & (predicted[i, j] == 1)
-            known, positives, alarms, hits = (
-                known + counts,
-                positives + positive,
-                alarms + alarm,
-                hits + (positive & alarm),
-            )
-        outcomes[0, i], outcomes[1, i] = known - positives - alarms + hits, alarms - hits
-        outcomes[2, i], outcomes[3, i] = positives - hits, hits
+        packed = 0  # each count has 16 bits
+        for start in range(0, actual.shape[1], 1 << 15):
+            for j in range(np.uint64(start), np.uint64(min(start + (1 << 15), actual.shape[1]))):
+                packed += (actual[i, j] >= 0) << (32 * (actual[i, j] & 1) + 16 * predicted[i, j])
+            for cell in range(4):
+                outcomes[cell, i] += (packed >> (16 * cell)) & 0xFFFF
+            packed = 0
 
 
 def row_outcomes(c: Columns, left_out: tuple[object, ...] = ()) -> np.ndarray:
     """As (4, rows)."""
-    cells = np.empty((4, len(c["actual"])), np.int32)
-    _outcomes_in_rows(c["actual"], c["predicted"], classes_but(c.labels, left_out), cells)
+    cells, actual = np.zeros((4, len(c["actual"])), np.int32), c["actual"]
+    if left_out:
+        actual = np.where(classes_but(c.labels, left_out), actual, np.int8(-1))
+    _outcomes_in_rows(actual, c["predicted"], cells)
     return cells
+
+
+@kernel
+def _ratios(parts: In, wholes: In, pairs: Out) -> None:
+    """Each ratio, and whether it is undefined."""
+    for i in range(parts.size):
+        pairs[0, i], pairs[1, i] = parts[i] / (wholes[i] + (wholes[i] == 0)), wholes[i] == 0
 
 
 @once
@@ -83,12 +87,9 @@ def _over_samples(ratio: str) -> Metric:
     name = f"{ratio}_samples"
 
     def per_row(c: Columns) -> np.ndarray:
-        """The ratio, and whether it is undefined."""
-        part, whole = RATIOS[ratio](Outcomes._make(c["averaged_outcomes"]))
-        pair = np.empty((2, len(part)))
-        np.equal(whole, 0, pair[1])
-        np.divide(part, whole + pair[1], pair[0])
-        return pair.T
+        pairs = np.empty((2, len(c["actual"])))
+        _ratios(*RATIOS[ratio](Outcomes._make(c["averaged_outcomes"])), pairs)
+        return pairs.T
 
     def value(s: Snapshot) -> float:
         (defined, undefined), fallback = s.read(name)[0].tolist(), s.settings.zero_division or 0.0

@@ -80,10 +80,7 @@ class Payloads:
         self._truth, self._prediction = task.inputs[0], task.inputs[-1]
         self._joins = task.joins and len(task.inputs) == 2
         self._truth_width, self._prediction_width = _width(self._truth), _width(self._prediction)
-        self._takes_truth, self._takes_prediction = (
-            declared.rule.recogniser() if self._joins and () in declared.shapes else lambda value: False
-            for declared in (self._truth, self._prediction)
-        )
+        self._takes_truth, self._takes_prediction = task.recognisers if self._joins else [lambda value: False] * 2
         self._times = int(self._window is not None)
         #: Roughly how many bytes a payload takes.
         self.size = 8 * (self._prediction_width + 2)

@@ -48,7 +48,7 @@ def suggestion(value: Any, choices: Iterable[str]) -> str:
     text, choices = str(value)[:100].lower(), list(choices)
     longer = [choice for choice in choices if len(text) > 2 and f"_{text}_" in f"_{choice}_"]
     nearest = difflib.get_close_matches(text, choices, n=1, cutoff=0.8) or longer
-    nearest = nearest or difflib.get_close_matches(text, [c for c in choices if c[:2] == text[:2]], n=1, cutoff=0.7)
+    nearest = nearest or difflib.get_close_matches(text, [c for c in choices if c[:1] == text[:1]], n=1, cutoff=0.7)
     return f". Did you mean {nearest[0]!r}?" if nearest else ""
 
 

@@ -68,6 +68,8 @@ def _as_integer(value: Any) -> Any:
 @kernel
 def _count_binary(actual: In, predicted: In, slot: int, rows: Out, weights: Out | None, squares: Out | None) -> bool:
     """`_tally` for one slot of unweighted 0s and 1s. Any other value changes nothing and gives False."""
+    if actual.size != predicted.size:
+        return False
     positives = alarms = hits = stray = 0
     for i in range(actual.size):
         a_bits, p_bits = _as_integer(actual[i]), _as_integer(predicted[i])
@@ -107,6 +109,8 @@ def _count_classes(
     actual: In, predicted: In, classes: int, rows: Out, weights: Out | None, squares: Out | None
 ) -> bool:
     """`_tally` for the first slot's matrix. Anything but a class number changes nothing and gives False."""
+    if actual.size != predicted.size or actual.size > 1 << 18:  # a larger batch gains more from threads
+        return False
     valid = 0
     for i in range(actual.size):
         a, p = actual[i], predicted[i]
@@ -177,7 +181,11 @@ class Counts(BaseStatistic):
         self.weights = self.squares = None
 
     def reserve(self, slots: int) -> None:
-        vars(self).update({name: extended(table, slots) for name, table in self.dump().items()})
+        if self.weights is None or self.squares is None:
+            self.rows = extended(self.rows, slots)
+        else:
+            tables = [extended(table, slots) for table in (self.rows, self.weights, self.squares)]
+            self.rows, self.weights, self.squares = tables
 
     def _weighted(self) -> tuple[np.ndarray, np.ndarray]:
         if self.weights is None or self.squares is None:
@@ -259,8 +267,8 @@ class BinaryCounts(Counts):
     def __init__(self) -> None:
         super().__init__(4, "actual", "predicted")
 
-    def add_directly(self, actual: np.ndarray, predicted: np.ndarray) -> bool:
-        return _count_binary(actual, predicted, 0, self.rows, self.weights, self.squares)
+    def direct_kernel(self) -> tuple[Any, ...]:
+        return _count_binary, 0, self.rows, self.weights, self.squares
 
     def plan_add(self, placed: Placed) -> list[Step]:
         (actual, predicted), weight, slots = placed.rows.of(self), placed.rows.weight, placed.slots
@@ -300,9 +308,8 @@ class ClassCounts(Counts):
         self.has_matrix = classes <= LARGEST_MATRIX
         super().__init__(classes * (classes if self.has_matrix else 3), "actual", "predicted")
 
-    def add_directly(self, actual: np.ndarray, predicted: np.ndarray) -> bool:
-        suits = actual.size <= 1 << 18  # a larger batch gains more from threads
-        return suits and _count_classes(actual, predicted, self.classes, self.rows, self.weights, self.squares)
+    def direct_kernel(self) -> tuple[Any, ...]:
+        return _count_classes, self.classes, self.rows, self.weights, self.squares
 
     def plan_add(self, placed: Placed) -> list[Step]:
         (actual, predicted), weight, slots = placed.rows.of(self), placed.rows.weight, placed.slots

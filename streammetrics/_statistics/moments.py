@@ -158,15 +158,23 @@ def _add_runs(
 
 
 @kernel
-def _add_if_ordinary(prediction: In, truth: In | None, rows: Out, moments: Out) -> bool:
-    """`_add_runs` for the first slot and unchecked values. NaN or a huge value changes nothing and gives False."""
+def _add_if_ordinary(first: In, second: In | None, rows: Out, moments: Out) -> bool:
+    """`_add_runs` for the first slot, and unchecked truths and predictions or else values alone.
+
+    NaN or a huge value changes nothing and gives False.
+    """
     block, batch = stack_zeros(_FIELDS, 2, np.float64), stack_zeros(_FIELDS, 2, np.float64)
-    _fold(prediction, truth, None, np.int64(0), prediction.size, block, batch)
+    if second is None:
+        _fold(first, None, None, np.int64(0), first.size, block, batch)
+    elif second.size == first.size:
+        _fold(second, first, None, np.int64(0), first.size, block, batch)
+    else:
+        return False
     for k in range(2):
         if not abs(batch[_MEANS + k, 0] + batch[_MEANS + k, 1]) + math.sqrt(batch[_SPREADS + k, 0]) < LARGEST / 2:
             return False
     _combine(moments[0, 0], batch, 1.0)
-    rows[0] += prediction.size
+    rows[0] += first.size
     return True
 
 
@@ -195,11 +203,8 @@ class Moments(BaseStatistic):
     def reserve(self, slots: int) -> None:
         self.rows, self.moments = extended(self.rows, slots), extended(self.moments, slots)
 
-    def add_directly(self, first: np.ndarray, second: np.ndarray | None = None) -> bool:
-        """Of values alone, or of truths and predictions."""
-        if second is None:
-            return _add_if_ordinary(first, None, self.rows, self.moments)
-        return _add_if_ordinary(second, first, self.rows, self.moments)
+    def direct_kernel(self) -> tuple[Any, ...]:
+        return _add_if_ordinary, *[None] * (2 - len(self.columns)), self.rows, self.moments
 
     def plan_add(self, placed: Placed) -> list[Step]:
         runs = placed.runs()

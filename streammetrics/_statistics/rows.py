@@ -6,6 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics._jit.kernel import In, Out, kernel
+
+
+@kernel
+def _order_by_slot(slots: In, starts: Out, order: Out) -> None:
+    """A counting sort. `starts` comes as zeros, and leaves with the end of each slot's rows."""
+    for i in range(slots.size):
+        starts[np.uint32(slots[i])] += 1
+    total = 0
+    for slot in range(starts.size):
+        starts[slot], total = total, total + starts[slot]
+    for i in range(slots.size):
+        order[np.uint64(starts[np.uint32(slots[i])])] = i
+        starts[np.uint32(slots[i])] += 1
+
 
 class Rows(NamedTuple):
     """Named columns, each with the row axis first. Every value has been checked."""
@@ -59,11 +74,12 @@ class Placed:
                 self._runs = Runs(rows, np.array([0, rows.size]), np.array([slots]))
                 return self._runs
             changes = slots[1:] != slots[:-1]
-            if np.count_nonzero(changes) > len(slots) // 32:
-                # numpy sorts 16-bit keys by radix, in linear time.
-                order = np.argsort(slots.astype(np.uint16), kind="stable")
-                rows, slots = rows.take(order), slots[order]
-                changes = slots[1:] != slots[:-1]
-            starts = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(slots)]])
-            self._runs = Runs(rows, starts, slots[starts[:-1]].astype(np.int64))
+            if np.count_nonzero(changes) <= len(slots) // 32:
+                starts = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(slots)]])
+                self._runs = Runs(rows, starts, slots[starts[:-1]].astype(np.int64))
+            else:
+                ends, order = np.zeros(int(slots.max()) + 2, np.int64), np.empty(len(slots), np.intp)
+                _order_by_slot(slots, ends[1:], order)
+                used = np.flatnonzero(ends[1:] != ends[:-1])
+                self._runs = Runs(rows.take(order), np.append(ends[used], len(slots)), used)
         return self._runs

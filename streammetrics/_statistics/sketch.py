@@ -30,15 +30,15 @@ from streammetrics._statistics.statistic import (
 _SHARES_LEFT_OUT = np.array([1e-11, 1e-8, 1e-5, 1e-3])
 #: A tie is worth reading and storing if it has most of its bin's weight, and this share of some class's.
 _LIGHTEST_TIE = 1e-3
-#: How many rows may pass between looks for a tie. It is prime, so that rows in a pattern all get their turn.
-_STRETCH = 61
+#: How many rows may pass between looks for a tie. One more is prime, so that rows in a pattern all get a turn.
+_STRETCH = 250
 
 
 class _Insertion(NamedTuple):
     """The first arguments of `insert`, in memory of their own."""
 
     keys: np.ndarray
-    classes: np.ndarray
+    classes: np.ndarray | None
     amounts: np.ndarray | None
     starts: np.ndarray
     tables: np.ndarray
@@ -88,15 +88,16 @@ class Sketch(Statistic):
 
     @property
     def slot_bytes(self) -> int:
-        return 48 * self._width
+        return 56 * self._width
 
     def clear(self) -> None:
         classes = len(self.columns)
         self._directory = np.zeros((0, COLUMNS), np.int64)
         self._keys = np.zeros(0, np.uint64)
-        self._weights = np.zeros((0, classes * classes))
+        self._weights = np.zeros((0, classes))
+        self._ties = np.zeros((0, 2 * (classes - 1)))
         self._left_out = np.zeros((0, classes))
-        self._index = np.zeros(0, np.uint32)
+        self._index = np.zeros(0, np.uint16 if self._max_bins < 1 << 16 else np.uint32)
         self._arena_used = np.zeros(1, np.int64)
         #: The tables may have to grow, which no step can make them do. So a step only leaves its rows here.
         self._waiting: list[_Insertion] = []
@@ -123,12 +124,12 @@ class Sketch(Statistic):
         runs = placed.runs()
         scores, *truth = map(runs.by_output, self.columns)
         keys = score_keys(scores, self._mirrored)
-        classes = truth[0].flatten() if truth else np.zeros(len(keys), np.int8)
+        classes = truth[0].flatten() if truth else None
         starts, weight = runs.starts, runs.rows.weight
         weight = None if weight is None else np.tile(weight, self._width)
         if self._width > 1:
             starts = np.append(starts[:-1] + starts[-1] * np.arange(self._width)[:, None], len(keys))
-        if scores.ndim == runs.rows.columns[self.columns[0]].ndim and classes.min() < 0:  # unknown cells of wide rows
+        if classes is not None and runs.rows.of(self)[0].ndim == 2 and classes.min() < 0:  # unknown cells
             weight, classes = np.where(classes < 0, 0.0, 1.0 if weight is None else weight), classes.clip(0, 1)
         tables = self._tables(runs.slots)
         shifts, progress = np.zeros(len(tables), np.int64), np.zeros(2, np.int64)
@@ -142,15 +143,11 @@ class Sketch(Statistic):
     def finish(self) -> None:
         while self._waiting:
             rows = self._waiting[0]
-            tables = self._arena_used, self._directory, self._keys, self._weights, self._index
-            if needed := insert(*rows, self._max_bins, *tables):
+            arena = self._keys, self._weights, self._ties
+            if needed := insert(*rows, self._max_bins, self._arena_used, self._directory, *arena, self._index):
                 length = max(needed, len(self._keys) * 3 // 2, min(len(rows.keys), self._max_bins))
-                index = extended(self._index, length * INDEX_PER_ENTRY)
-                self._keys, self._weights, self._index = (
-                    extended(self._keys, length),
-                    extended(self._weights, length),
-                    index,
-                )
+                grown = *(extended(array, length) for array in arena), extended(self._index, length * INDEX_PER_ENTRY)
+                self._keys, self._weights, self._ties, self._index = grown
             else:
                 del self._waiting[:1]
 
@@ -159,22 +156,26 @@ class Sketch(Statistic):
         self.finish()
         sizes = self._directory[tables, SIZE]
         positions = np.arange(sizes.sum()) + np.repeat(self._directory[tables, OFFSET] - sizes.cumsum() + sizes, sizes)
-        return self._keys[positions], self._weights.take(positions, axis=0), sizes
+        return self._keys[positions], self._weights_at(positions), sizes
+
+    def _weights_at(self, positions: np.ndarray) -> np.ndarray:
+        """Each class's weight and then, if there are two classes, each one's tie."""
+        return np.concatenate([self._weights.take(positions, axis=0), self._ties.take(positions, axis=0)], axis=1)
 
     def _plan_entries(
         self, keys: np.ndarray, weights: np.ndarray, sizes: np.ndarray, tables: np.ndarray, shifts: np.ndarray
     ) -> list[Step]:
         """Each weight of each entry is inserted as a row. One that is all tied takes its tie with it."""
         columns, present = weights.shape[1], weights != 0
-        kinds = np.broadcast_to(np.arange(ONLY_BIN, ONLY_BIN + columns, dtype=np.int8), weights.shape)
+        kinds = None
         if columns > 1:
             whole = weights[:, :2] == weights[:, 2:]
             present[:, 2:] &= ~whole & _mostly_tied(weights)[:, None]
-            kinds = kinds.copy()
+            kinds = np.tile(np.arange(ONLY_BIN, ONLY_BIN + columns, dtype=np.int8), (len(weights), 1))
             kinds[:, :2] -= whole.view(np.int8) * np.int8(ONLY_BIN)
         cells = np.flatnonzero(present)
         starts = cells.searchsorted(np.append(0, sizes.cumsum() * columns))
-        rows = keys[cells // columns], kinds.reshape(-1)[cells], weights.reshape(-1)[cells]
+        rows = keys[cells // columns], None if kinds is None else kinds.take(cells), weights.take(cells)
         return [(self._waiting.append, _Insertion(*rows, starts, tables.copy(), shifts, 0, np.zeros(2, np.int64)))]
 
     def plan_merge(self, other: Self, moves: Moves) -> list[Step]:
@@ -233,9 +234,9 @@ class Sketch(Statistic):
     def bins(self, slot: int, column: int = 0) -> Bins:
         self.finish()
         table = slot * self._width + column
-        offset, _, size, shift = self._directory[table].tolist()
+        offset, _, size, shift, _ = self._directory[table].tolist()
         order = offset + np.argsort(self._keys[offset : offset + size])
-        entries = self._weights.take(order, axis=0)
+        entries = self._weights_at(order)
         tied = weights = _by_class(entries).T.copy()
         if shift:
             tied = np.minimum(entries[:, -len(weights) :].T, weights) * _heavy_ties(entries, np.array([size]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy import ndarray
@@ -106,6 +106,13 @@ class BaseStatistic(Statistic):
     @abstractmethod
     def totals(self, slot: int) -> Totals: ...
 
+    def direct_kernel(self) -> tuple[Any, ...]:
+        """A kernel that checks a task's flat inputs as it adds them to the first slot, and its further arguments.
+
+        It returns False, and changes nothing, on any doubt.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def row_counts(self) -> np.ndarray:
         """The number of rows in each slot."""
@@ -114,7 +121,8 @@ class BaseStatistic(Statistic):
 def extended(array: np.ndarray, length: int) -> np.ndarray:
     """A copy with zeros appended along the first axis, to make it at least this long."""
     result = np.zeros((max(length, len(array)), *array.shape[1:]), array.dtype)
-    result[: len(array)] = array
+    if len(array):
+        result[: len(array)] = array
     return result
 
 

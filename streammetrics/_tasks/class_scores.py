@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +42,9 @@ def reduce_scores(part: Part, actual: np.ndarray, rule: Numbers, logits: bool, n
                 planes = np.ascontiguousarray(floats(start, stop).T)
             elif planes.dtype not in (np.float32, np.float64):
                 planes, first = widen(planes[:, first : first + stop - start]), 0
-            clean = reduce_planes(planes, first, truth, low, high, logits, np.empty((2, TILE), planes.dtype), *out)
+            clean = reduce_planes(
+                planes, first, truth, *_inside(rule, planes.dtype), logits, np.empty(TILE, planes.dtype), *out
+            )
         if not clean:
             scores = floats(start, stop)
             worst = (
@@ -52,9 +56,18 @@ def reduce_scores(part: Part, actual: np.ndarray, rule: Numbers, logits: bool, n
         column.fill(reduced, offenders, part.start)
     else:
         run_each(reduce_block, list(_blocks(column, part.start, count)))
-    if offenders.any():
+    if np.count_nonzero(offenders):
         part.screen.reject("y_pred", offenders, reduced.predicted < 0, rule.problem)
     return reduced
+
+
+@functools.cache
+def _inside(rule: Numbers, dtype: np.dtype) -> tuple[Any, Any]:
+    """The rule's limits in this dtype, rounded inwards."""
+    (low, high), (least, most) = rule.limits, map(dtype.type, rule.limits)
+    return np.nextafter(least, most) if float(least) < low else least, np.nextafter(most, least) if float(
+        most
+    ) > high else most
 
 
 def _blocks(column: Column, offset: int, count: int) -> Iterator[tuple[int, int, np.ndarray | None, int]]:

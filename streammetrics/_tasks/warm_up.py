@@ -19,28 +19,24 @@ _DTYPES = (np.int64, np.int32, np.bool_, np.float64, np.float32)
 
 def exercise(spare: Any) -> None:
     task, intake, now = spare._task, spare._intake, time.time()
-    example, moment = task.example(), now if intake.state.clock is not None else None
+    example, clock = task.example(), intake.state.clock
+
+    def add(arrays: Any, weight: Any, group: Any, moment: Any) -> None:
+        """By the way of a small batch, and by that of a large one."""
+        with contextlib.suppress(InputError):  # max_groups may be tiny
+            intake.add(arrays, weight, group, moment)
+            feed(intake.settled(), task, Batch(task.line_up(arrays), weight, group, moment))
+
     _read(spare)
     for arrays in itertools.product(*map(_in_each_dtype, example)):
-        feed(intake.settled(), task, Batch(task.line_up(arrays), None, None, moment))
         # Each pair of dtypes would be one more of the direct kernel, so only the likely ones get theirs.
         names = {array.dtype.name for array in arrays}
-        likely = len(names) == 1 or names <= {"int64", "float64"}
-        intake.add(
-            arrays,
-            None if likely else np.ones(2, arrays[0].dtype if arrays[0].dtype in _DTYPES else float),
-            None,
-            moment,
-        )
-    for weight in (None, 0.5, None):
-        for group in (None, "a", *[np.array([0, 1])] * 4, np.array([0, 1], np.int32), [None, None]):
-            for waits in (True, False):
-                with contextlib.suppress(InputError):  # max_groups may be tiny
-                    times = moment and np.array([now - 1, now])
-                    if waits:
-                        intake.add(example, weight, group, times)
-                    else:
-                        feed(intake.settled(), task, Batch(task.line_up(example), weight, group, times))
+        add(arrays, None, None if len(names) == 1 or names <= {"int64", "float64"} else "a", clock and now)
+    numbers = _in_each_dtype(np.arange(2))
+    for weight in (None, *numbers, None):
+        for group in (None, "a", *numbers[:3] * 2, [None, "a"]):
+            for moment in [now, np.array([now - clock.span / 2, now])] if clock else [None]:
+                add(example, weight, group, moment)
         _read(spare)
     compile_for_large_batches()
 

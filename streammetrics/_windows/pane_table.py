@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streammetrics._errors import InputError
-from streammetrics._inputs.distinct import factorize
+from streammetrics._inputs.distinct import factorize, renumber
 from streammetrics._inputs.times import EARLIEST, LATEST
 from streammetrics._jit.steps import Step, assign, commit
 from streammetrics._settings.settings import Settings
 from streammetrics._statistics.bundle import Bundle
+from streammetrics._statistics.rows import Rows
 from streammetrics._statistics.statistic import Moves, between, demand
 from streammetrics._windows.group_table import Cells, GroupTable
 from streammetrics._windows.state import Chunk
@@ -50,7 +51,14 @@ class _Index(NamedTuple):
 
     def with_cells(self, codes: np.ndarray, panes: np.ndarray) -> tuple[_Index, np.ndarray]:
         """An index that has these cells, and the slot of each."""
-        keys, positions = factorize((panes - self.oldest) << _CODE_BITS | codes)
+        if len(panes) == 1:  # the keys need only be made for the distinct codes
+            keys, positions = factorize(codes)
+            keys = (panes - self.oldest) << _CODE_BITS | keys
+        elif len(codes) == 1:
+            keys, positions = factorize(panes)
+            keys = (keys - self.oldest) << _CODE_BITS | codes
+        else:
+            keys, positions = factorize((panes - self.oldest) << _CODE_BITS | codes)
         places = self.keys.searchsorted(keys)
         known = places < len(self.keys)
         known[known] = self.keys[places[known]] == keys[known]
@@ -61,7 +69,7 @@ class _Index(NamedTuple):
             slots = np.insert(self.slots, places, np.arange(self.slots_used, used))
             index = self._replace(keys=np.insert(self.keys, places, new), slots=slots, slots_used=used)
             places = index.keys.searchsorted(keys)
-        return index, index.slots[places].astype(np.int32).take(positions)
+        return index, renumber(positions, index.slots[places])
 
     def with_cell(self, code: int, pane: int) -> tuple[_Index, int]:
         """`with_cells` for one. Most batches have only one, which is seldom new."""
@@ -142,8 +150,8 @@ class PaneTable(GroupTable):
         if chunk.rows.size:
             rows, codes = chunk.rows, chunk.groups.codes
             if line.half_life is not None:
-                decayed = np.broadcast_to(line.decay(line.edge(panes + 1) - times), rows.size)
-                rows = rows._replace(weight=decayed * (1.0 if rows.weight is None else rows.weight))
+                times = times if len(times) == rows.size else times.repeat(rows.size)
+                rows = Rows(rows.columns, line.decayed_weights(times, panes, rows.weight))
             placed, slots = self._slots_of_rows(index, codes, panes)
             self.bundle.reserve(placed.slots_used)
             self.bundle.add(rows, slots, [*also, *assign(self, _index=placed)])

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics._inputs.times import EARLIEST
 from streammetrics._jit.kernel import In, Out, kernel
+from streammetrics._jit.vector_math import exp_negative
 from streammetrics._settings.windows import Decay, RowWindow, TimeWindow, Window, timed
 
 # Decay is a window too. A row's weight is measured from the end of its pane, a generation, and a read
@@ -19,11 +21,21 @@ _GENERATIONS = 17  # so a row stays for at least 64 half-lives
 
 @kernel
 def _panes(times: In, numerator: float, denominator: float, panes: Out) -> None:
-    """`Timeline.pane` for a column."""
+    """`Timeline.pane` for a column. Most times are in the pane of the one before, which spares the divisions."""
+    pane = start = end = 0.0
     for i in range(times.size):
-        guess = np.floor(times[i] * denominator / numerator)
-        later, earlier = (guess + 1) * numerator / denominator <= times[i], guess * numerator / denominator > times[i]
-        panes[i] = guess + later - earlier
+        if not start <= times[i] < end:
+            pane = np.floor(times[i] * denominator / numerator)
+            pane += ((pane + 1) * numerator / denominator <= times[i]) - (pane * numerator / denominator > times[i])
+            start, end = pane * numerator / denominator, (pane + 1) * numerator / denominator
+        panes[i] = pane
+
+
+@kernel
+def _decayed(times: In, panes: In, weights: In | None, step: float, half_life: float, decayed: Out) -> None:
+    for i in range(times.size):
+        age = (panes[i if panes.size > 1 else 0] + 1) * step - times[i]
+        decayed[i] = exp_negative(age / half_life * -math.log(2.0)) * (1.0 if weights is None else weights[i])
 
 
 class Timeline:
@@ -65,6 +77,10 @@ class Timeline:
         _panes(times, self._numerator, self._denominator, panes)
         return panes
 
+    def earliest(self, now: float) -> float:
+        """The earliest time that is not late by the system clock."""
+        return now - self.span if self.wall else EARLIEST
+
     def oldest(self, now: float) -> int:
         """The first pane of the window that ends now."""
         return self.pane(now) - self.panes + 1
@@ -72,3 +88,9 @@ class Timeline:
     def decay(self, age: Any) -> Any:
         assert self.half_life is not None
         return np.exp2(age / -self.half_life)
+
+    def decayed_weights(self, times: np.ndarray, panes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """As at the end of each row's pane. There may be one pane for all."""
+        decayed = np.empty(len(times))
+        _decayed(times, panes, weights, self._numerator, self.half_life, decayed)
+        return decayed

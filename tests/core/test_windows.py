@@ -299,7 +299,7 @@ def test_memory_is_flat_over_a_month_of_changing_groups():
     [
         (sm.Binary, 3, 16 + 32, 0),
         (sm.Regression, 3, 16 + 248, 0),
-        *((functools.partial(sm.Binary, "probabilities"), n, 16 + 32 + 64 + 720, 48 + 56 * n) for n in (3, 33, 129)),
+        *((functools.partial(sm.Binary, "probabilities"), n, 16 + 32 + 64 + 720, 56 + 48 * n) for n in (3, 33, 129)),
     ],
 )
 def test_memory_is_what_the_manual_says(make, rows_per_cell, fixed, sketch):
@@ -313,14 +313,10 @@ def test_memory_is_what_the_manual_says(make, rows_per_cell, fixed, sketch):
         m.reset()
         for second in range(4 * panes):
             m.update(y, rng.random(len(y)) if sketch else y, group=keys, time=second)
+            m.compute()  # which empties the inbox
             yield tracemalloc.get_traced_memory()[0]
 
-    inbox = 600_000
-    assert (
-        fixed + sketch
-        <= traced(lambda: max(sizes())) / (groups * panes)
-        <= 2.5 * fixed + 8 * sketch + inbox / (groups * panes)
-    )
+    assert fixed + sketch <= traced(lambda: max(sizes())) / (groups * panes) <= 2.5 * fixed + 8 * sketch
 
 
 def test_reading_with_a_reset_loses_no_row_from_a_fast_clock():

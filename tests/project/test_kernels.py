@@ -2,12 +2,13 @@
 
 import platform
 import re
+import zipfile
 
 import numpy as np
 import pytest
 
 import streammetrics as sm
-from tests.project.support import python
+from tests.project.support import ROOT, python
 
 # numba shows the code only of what it has just compiled, so these run on an empty cache.
 SHOW_CODE = """
@@ -124,3 +125,23 @@ def test_the_thread_count_is_a_positive_integer(threads):
     sm.set_num_threads(np.int64(1))
     with pytest.raises(sm.InputError, match="at least 1"):
         sm.set_num_threads(threads)
+
+
+ONE_OF_EACH = """
+import streammetrics as sm
+print(sm.__file__, sm.Regression().evaluate([1, 2], [1, 4])["mae"])
+print(sm.Binary("logits").evaluate([0, 1], [0, 1])["roc_auc"])
+"""
+
+
+def test_kernels_work_with_the_jit_disabled():
+    assert python(ONE_OF_EACH, NUMBA_DISABLE_JIT="1").split()[1:] == ["1.0", "1.0"]
+
+
+def test_kernels_work_from_a_zip(tmp_path):
+    with zipfile.ZipFile(tmp_path / "code.zip", "w") as archive:
+        for path in (ROOT / "streammetrics").rglob("*.py"):
+            archive.write(path, path.relative_to(ROOT))
+    code = "import sys; sys.path.insert(0, 'code.zip')" + ONE_OF_EACH
+    place, *values = python(code, tmp_path, XDG_CACHE_HOME=str(tmp_path)).split()
+    assert "code.zip" in place and values == ["1.0", "1.0"]

@@ -113,6 +113,7 @@ def test_a_row_that_races_with_close_is_flushed_at_exit(run):
 @any_store
 def test_nothing_compiles_after_warm_up(run):
     pooled, _ = run("""
+        import sys
         import numpy as np
         from prometheus_client import generate_latest
         from streammetrics._jit import kernel
@@ -120,7 +121,7 @@ def test_nothing_compiles_after_warm_up(run):
 
         shared = sm.Shared(sm.Binary("probabilities", window=sm.TimeWindow("1h")), STORE, flush_interval="1h")
         shared.warm_up()
-        kernel._compile = None
+        kernel._compile = lambda *arguments: sys.exit(f"compiling {arguments}")
         for size in (1, 20_000):
             ids, scores = np.arange(size) + size, np.linspace(0, 1, size)
             shared.update_one(True, 0.5, group="a")
