@@ -1,0 +1,55 @@
+"""States that release 1.0.0 wrote resume whole."""
+
+import io
+import shutil
+from pathlib import Path
+
+import pandas as pd
+from pytest import approx
+from sklearn.metrics import accuracy_score, f1_score
+
+from tests.cli.fixtures import logs
+from tests.cli.support import append, count_is, write
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def accuracy(rows):
+    return approx(accuracy_score(rows["truth"], rows["guess"], sample_weight=rows["w"]))
+
+
+def test_waiting_predictions_periods_groups_and_a_firing_alert(cli, watch):
+    """It was saved after four of the five days, with the third told and `accuracy<0.5` firing in the north."""
+    requests = list(logs.requests())
+    write("log", logs.prediction_lines(requests))
+    write("labels", "id;truth\n" + logs.label_lines(row for row in requests[:160] if not row["late"]))
+    append("labels", logs.label_lines(row for n, row in enumerate(requests) if n >= 160 or row["late"]))
+    shutil.copy(FIXTURES / "watch-1-joined.state", "state")
+    lines = watch(iter([lambda line: line["join"]["matched"] == 200]), logs.JOINED, "--state state").lines
+
+    assert lines[-1]["join"] == {"matched": 200, "pending": 0, "expired": 0, "duplicate": 0}
+    assert [line["end"][:10] for line in lines] == ["2024-05-05", "2024-05-06"]
+    assert [line["alerts"] for line in lines] == [[], []]  # it was told before
+    frame = pd.DataFrame(requests)
+    for line, rows in zip(lines, (frame[80:160], frame[120:]), strict=True):
+        assert (line["count"], line["metrics"]["accuracy"]) == (80, accuracy(rows))
+        assert line["groups"]["south"]["metrics"]["accuracy"] == accuracy(rows[rows["site"] == "south"])
+    assert cli("show state --json").json["join"]["matched"] == 200
+
+
+def test_the_charts_the_decimal_mark_and_the_place_in_a_log_since_renamed(watch):
+    """It was saved after rows 100 to 399."""
+    header = "t;label;score\n"
+    write("log.2", header + logs.scored_lines(0, 100))
+    write("log.1", header + logs.scored_lines(100, 450))
+    write("log", header + logs.scored_lines(450, 500))
+    shutil.copy(FIXTURES / "watch-1-charted.state", "state")
+    outcome = watch(iter([count_is(400)]), logs.CHARTED, "--state state")
+    rows = pd.read_csv(io.StringIO(header + logs.scored_lines(100, 500)), sep=";", decimal=",")
+    assert outcome.lines[-1]["metrics"]["f1"] == approx(f1_score(rows["label"], rows["score"] >= 0.5))
+    assert outcome.err == ""
+
+    resumed = Path("page.html").read_text("utf-8")
+    write("log", header + logs.scored_lines(100, 500))
+    watch(iter([count_is(400)]), logs.CHARTED)
+    assert "Over time" in resumed and resumed == Path("page.html").read_text("utf-8")
