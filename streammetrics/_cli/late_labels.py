@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from streammetrics._cli.values.convert import Batch
+from streammetrics._cli.values.interpreter import Arrays
 from streammetrics._serving.join import LABEL, PREDICTION
 from streammetrics._serving.memory import MemoryJoin
 
@@ -19,7 +19,7 @@ class LateLabels:
         self._fields = fields
         self.join = join
 
-    def add(self, batch: Batch, now: float) -> Batch:
+    def add(self, batch: Arrays, now: float) -> Arrays:
         """The pairs that these predictions or labels complete."""
         ids = batch["id"].tolist()
         if "y_true" in batch:

@@ -13,10 +13,10 @@ import streammetrics as sm
 from streammetrics._cli.alerts import Rule
 from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import LateLabels
-from streammetrics._cli.logs.rows import BadRow, LogError, Rows
+from streammetrics._cli.logs.block import BadRow, Block, LogError
 from streammetrics._cli.periods import Periods, Trend
 from streammetrics._cli.report import Report, moment, named_groups, stretch
-from streammetrics._cli.values.convert import Batch, Converter, Spelling, take
+from streammetrics._cli.values.interpreter import Arrays, Interpreter, Spelling, take
 from streammetrics._errors import InputError
 from streammetrics._serving.join import JoinStatus, Limits
 from streammetrics._serving.memory import MemoryJoin
@@ -41,7 +41,7 @@ class Policy:
 class Monitor:
     def __init__(self, job: Job, policy: Policy, warn: Callable[[str], None]) -> None:
         self.job, self.policy, self._warn = job, policy, warn
-        self.converter = Converter(job, policy.spelling, live=policy.live)
+        self.interpreter = Interpreter(job, policy.spelling, live=policy.live)
         self.skipped = self.position = 0
         self.newest = -math.inf
         self._warnings, self._warnings_since = 0, time.monotonic()
@@ -57,7 +57,7 @@ class Monitor:
     def begin(self) -> None:
         """Make the empty accumulators, for the classes that are known by now."""
         job = self.job
-        classes = job.classes or ([] if job.kind == "labels" else self.converter.labels.classes)
+        classes = job.classes or ([] if job.kind == "labels" else self.interpreter.labels.classes)
         self.total = job.accumulator(classes)
         self.template = job.accumulator(classes, windowed=False)
         period = job.period
@@ -70,31 +70,31 @@ class Monitor:
         if ranked and self.policy.charts and not self.policy.live:
             self.curves = dataclasses.replace(job, metrics=("roc_auc_macro",)).accumulator(classes)
 
-    def add(self, rows: Rows, *, labels: bool = False) -> None:
+    def add(self, block: Block, *, labels: bool = False) -> None:
         """Count a block of the log or, if `labels`, of the log of labels."""
-        if len(rows.lines):
-            awaited = self.converter.awaits_classes
-            batch = self.converter.convert(rows, truth=labels or not self.job.id, predictions=not labels)
-            if awaited and not self.converter.awaits_classes:
+        if len(block.lines):
+            awaited = self.interpreter.awaits_classes
+            batch = self.interpreter.convert(block, truth=labels or not self.job.id, predictions=not labels)
+            if awaited and not self.interpreter.awaits_classes:
                 self.begin()
             if self.policy.live and not labels and "time" not in batch:
                 batch["time"] = np.full(len(batch["line"]), time.time())
             if self.late_labels and len(batch["line"]):
                 batch = self.late_labels.add(batch, self._join_clock())
-            self._count(batch, rows)
-        self._deal_with_rejects(rows)
+            self._count(batch, block)
+        self._deal_with_rejects(block)
 
     def _join_clock(self) -> float:
         """A finished log does not say when its labels came, so no time passes while it is read."""
         return time.time() if self.policy.live else 0.0
 
-    def _count(self, batch: Batch, rows: Rows) -> None:
+    def _count(self, batch: Arrays, block: Block) -> None:
         while len(batch["line"]):
             arguments = self._arguments(batch)
             try:
                 self.total.update(**arguments, time=batch["time"] if self.job.span else None)
             except InputError as error:
-                batch = take(batch, ~self._reject(batch, rows, error))
+                batch = take(batch, ~self._reject(batch, block, error))
                 continue
             count = len(batch["line"])
             times = batch["time"] if "time" in batch else np.arange(self.position, self.position + count)
@@ -107,16 +107,16 @@ class Monitor:
             self.newest = max(self.newest, float(times.max()))
             return
 
-    def _arguments(self, batch: Batch) -> Batch:
-        arguments: Batch = {
+    def _arguments(self, batch: Arrays) -> Arrays:
+        arguments: Arrays = {
             name: batch[name] for name in ("y_true", "y_pred", "sample_weight", "group") if name in batch
         }
         if self.job.task != "regression":
             for name in ("y_true", "y_pred") if self.job.kind == "labels" else ("y_true",):
-                arguments[name] = self.converter.labels.decode(arguments[name])
+                arguments[name] = self.interpreter.labels.decode(arguments[name])
         return arguments
 
-    def _reject(self, batch: Batch, rows: Rows, error: InputError) -> np.ndarray:
+    def _reject(self, batch: Arrays, block: Block, error: InputError) -> np.ndarray:
         """The rows that the accumulator has no room for. The converter has caught every other fault."""
         if error.argument != "group":
             raise error
@@ -126,23 +126,23 @@ class Monitor:
         wrong = np.array([key in surplus for key in batch["group"].tolist()])
         problem = f"there are more than {self.job.max_groups:,} groups. Raise --max-groups, or group more coarsely"
         found = zip(batch["line"][wrong].tolist(), batch["group"][wrong], strict=True)
-        rows.rejects.add_many(int(wrong.sum()), (BadRow(line, self.job.group[0], key, problem) for line, key in found))
+        block.rejects.add_many(int(wrong.sum()), (BadRow(line, self.job.group[0], key, problem) for line, key in found))
         return wrong
 
-    def _deal_with_rejects(self, rows: Rows) -> None:
-        if not rows.rejects.count:
+    def _deal_with_rejects(self, block: Block) -> None:
+        if not block.rejects.count:
             return
         if not self.policy.skip_bad:
-            message = rows.describe(rows.rejects.first[0])
+            message = block.describe(block.rejects.first[0])
             raise LogError(f"{message}\nTo count bad rows and go on, pass --skip-bad.")
-        self.skipped += rows.rejects.count
+        self.skipped += block.rejects.count
         if self.policy.live and time.monotonic() > self._warnings_since + _QUIET_SECONDS:
             self._warnings, self._warnings_since = 0, time.monotonic()
-        for row in rows.rejects.first[: max(0, _MOST_WARNINGS - self._warnings)]:
-            self._warn(f"skipped {rows.describe(row)}")
-        if self._warnings <= _MOST_WARNINGS < self._warnings + rows.rejects.count:
+        for row in block.rejects.first[: max(0, _MOST_WARNINGS - self._warnings)]:
+            self._warn(f"skipped {block.describe(row)}")
+        if self._warnings <= _MOST_WARNINGS < self._warnings + block.rejects.count:
             self._warn("more bad rows are counted in 'skipped' but not listed")
-        self._warnings += rows.rejects.count
+        self._warnings += block.rejects.count
 
     def snapshot(self) -> sm.Accumulator:
         """A copy of the accumulator, with the bad rows in its `skipped`."""

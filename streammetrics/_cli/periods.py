@@ -10,7 +10,7 @@ from datetime import timedelta
 import numpy as np
 
 import streammetrics as sm
-from streammetrics._cli.values.convert import Batch, take
+from streammetrics._cli.values.interpreter import Arrays, take
 from streammetrics._errors import InputError
 
 MOST_PERIODS = 100_000
@@ -31,7 +31,7 @@ class Panes:
         self.panes: dict[int, sm.Accumulator] = {}
         self._saved: dict[int, bytes] = {}
 
-    def add(self, arguments: Batch, seconds: np.ndarray) -> None:
+    def add(self, arguments: Arrays, seconds: np.ndarray) -> None:
         numbers = self._numbers(seconds)
         if (np.diff(numbers) < 0).any():
             order = np.argsort(numbers, kind="stable")
@@ -49,7 +49,7 @@ class Panes:
         """A pane that is about to change."""
         self._saved.pop(number, None)
         if number not in self.panes:
-            self.panes[number] = self._template._blank()
+            self.panes[number] = self._template.copy()
         return self.panes[number]
 
     def to_bytes(self) -> dict[int, bytes]:
@@ -77,7 +77,7 @@ class Periods(Panes):
         """When the report that ends at `end` starts, and its accumulator."""
         stop = round(end * 1000) // self.width
         parts = [self.panes[number] for number in range(stop - self._length, stop) if number in self.panes]
-        merged = parts[0] if len(parts) == 1 else self._template._blank().merge(*parts)
+        merged = parts[0] if len(parts) == 1 else self._template.copy().merge(*parts)
         return (stop - self._length) * self.width / 1000, merged
 
     def release(self, end: float) -> None:
@@ -101,7 +101,7 @@ class Trend(Panes):
         super().__init__(template, 1000)
         self.timed = timed
 
-    def add(self, arguments: Batch, seconds: np.ndarray) -> None:
+    def add(self, arguments: Arrays, seconds: np.ndarray) -> None:
         """Where the log has no times, `seconds` are row numbers."""
         while self._too_fine(seconds):
             wider = next((1000 * width for width in _SECONDS if 1000 * width > self.width), 0)
@@ -122,5 +122,5 @@ class Trend(Panes):
         run = max(1, min(len(numbers) // 8, math.ceil(fewest_rows * len(numbers) / max(rows, 1))))
         for index in range(0, len(numbers), run):
             chosen = numbers[index : index + run]
-            merged = self._template._blank().merge(*(self.panes[number] for number in chosen))
+            merged = self._template.copy().merge(*(self.panes[number] for number in chosen))
             yield chosen[0] * self.width / 1000, (chosen[-1] + 1) * self.width / 1000, merged

@@ -44,7 +44,7 @@ class Watched:
             "version": VERSION,
             "job": dataclasses.asdict(monitor.job),
             "places": {name: follower.to_json() for name, follower in self.followers.items()},
-            "converter": monitor.converter.to_json(),
+            "converter": monitor.interpreter.to_json(),
             "skipped": monitor.skipped,
             "position": monitor.position,
             "newest": _finite(monitor.newest),
@@ -81,7 +81,7 @@ class Watched:
 
     def _restore(self, header: dict[str, Any], blobs: dict[str, bytes]) -> None:
         monitor = self.monitor
-        monitor.converter.restore(header["converter"])
+        monitor.interpreter.restore(header["converter"])
         monitor.begin()
         total = sm.from_bytes(blobs["total"])
         monitor.total._settings.check_same(total._settings)

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from streammetrics._cli.alerts import firing
 from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import JOIN_BLOCK_BYTES
+from streammetrics._cli.logs.block import BLOCK_BYTES
 from streammetrics._cli.logs.files import display_name
-from streammetrics._cli.logs.rows import BLOCK_BYTES
 from streammetrics._cli.monitor import Monitor, Policy
 from streammetrics._cli.report import Report
-from streammetrics._cli.values.convert import Spelling
+from streammetrics._cli.values.interpreter import Spelling
 from streammetrics._errors import InputError
 from streammetrics._inputs.times import duration
 from streammetrics._serving.join import Limits

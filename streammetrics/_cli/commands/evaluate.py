@@ -14,8 +14,8 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeR
 
 from streammetrics._cli.commands.common import make_monitor, sources, with_alerts, write_files
 from streammetrics._cli.doubts import doubts
+from streammetrics._cli.logs.block import Block
 from streammetrics._cli.logs.files import Files
-from streammetrics._cli.logs.rows import Rows
 from streammetrics._cli.monitor import Monitor
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
@@ -73,13 +73,13 @@ def _read(logs: dict[str, Files], monitor: Monitor, errors: Console) -> None:
     with progress, ThreadPoolExecutor(1) as thread:
         task = progress.add_task("", total=sum(sizes) if sized else None)
         # A thread that is waiting on a pipe could not be stopped by an error or by Ctrl-C.
-        for name, rows in _one_ahead(_abreast(logs), thread) if sized else _abreast(logs):
-            monitor.add(rows, labels=name == "labels")
+        for name, block in _one_ahead(_abreast(logs), thread) if sized else _abreast(logs):
+            monitor.add(block, labels=name == "labels")
             done = sum(log.done for log in logs.values())
             progress.update(task, completed=done, description=f"{monitor.position:,} rows")
 
 
-def _one_ahead(blocks: Iterator[tuple[str, Rows]], thread: ThreadPoolExecutor) -> Iterator[tuple[str, Rows]]:
+def _one_ahead(blocks: Iterator[tuple[str, Block]], thread: ThreadPoolExecutor) -> Iterator[tuple[str, Block]]:
     """Parse the next block while this one is counted."""
     coming = thread.submit(next, blocks, None)
     while block := coming.result():
@@ -87,16 +87,16 @@ def _one_ahead(blocks: Iterator[tuple[str, Rows]], thread: ThreadPoolExecutor) -
         yield block
 
 
-def _abreast(logs: dict[str, Files]) -> Iterator[tuple[str, Rows]]:
+def _abreast(logs: dict[str, Files]) -> Iterator[tuple[str, Block]]:
     """Blocks from whichever log is behind, so that few rows wait for their other half."""
     blocks = {name: iter(log) for name, log in logs.items()}
     rows_read: collections.Counter[str] = collections.Counter()
     sized = all(log.size for log in logs.values())
     while blocks:
         name = min(blocks, key=lambda name: logs[name].done / (logs[name].size or 1) if sized else rows_read[name])
-        rows = next(blocks[name], None)
-        if rows is None:
+        block = next(blocks[name], None)
+        if block is None:
             del blocks[name]
         else:
-            rows_read[name] += len(rows.lines)
-            yield name, rows
+            rows_read[name] += len(block.lines)
+            yield name, block

@@ -93,8 +93,8 @@ class _Watch:
                 if not busy:
                     time.sleep(_POLL_SECONDS)
             for name, follower in followers.items():
-                for rows in follower.drain():
-                    self._monitor.add(rows, labels=name == "labels")
+                for block in follower.drain():
+                    self._monitor.add(block, labels=name == "labels")
                     self._unsaved = self._unshown = True
             try:
                 self._show(last=True)
@@ -110,11 +110,11 @@ class _Watch:
         followers = self._watched.followers
         for name, follower in sorted(followers.items(), key=lambda item: item[1].share):
             # Labels cannot be checked until the first list of scores has told what the classes are.
-            early = name == "labels" and self._monitor.converter.awaits_classes and not followers["log"].ended
+            early = name == "labels" and self._monitor.interpreter.awaits_classes and not followers["log"].ended
             blocks = None if follower.ended or early else follower.poll()
             if blocks is not None:
-                for rows in blocks:
-                    self._monitor.add(rows, labels=name == "labels")
+                for block in blocks:
+                    self._monitor.add(block, labels=name == "labels")
                 self._unsaved = self._unshown = True
                 return True
         return False

@@ -16,18 +16,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streammetrics._cli.logs.names import fold, locate, resolve
-from streammetrics._cli.logs.rows import (
+from streammetrics._cli.logs.block import (
     BLOCK_BYTES,
     LONGEST_RECORD,
     NOT_UTF8,
     PIECE_BYTES,
     BadRow,
+    Block,
     Rejects,
-    Rows,
     two_values,
     undecodable,
 )
+from streammetrics._cli.logs.names import fold, locate, resolve
 
 SEPARATORS = ",\t;|"
 _QUOTE, _NEWLINE = b'"\n'
@@ -60,7 +60,7 @@ class Delimited:
     def to_json(self) -> dict[str, Any]:
         return {"format": "delimited", "separator": self._separator, "header": self._header}
 
-    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> tuple[Rows, int]:
+    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> tuple[Block, int]:
         """Rows and the bytes that they took, from whole lines that start at `line`.
 
         A record whose quote is still open is left over, unless the log has `ended`.
@@ -69,25 +69,25 @@ class Delimited:
         total_line = None if total is None else line + total
         pieces, start = [], 0
         end = _before_open_quote(data)
-        if end and total is None and (rows := self._parse_regular(data[:end], line)):
+        if end and total is None and (block := self._parse_regular(data[:end], line)):
             if end == len(data):
-                return rows, end
-            pieces, start, line = [rows], end, line + data.count(b"\n", 0, end)
+                return block, end
+            pieces, start, line = [block], end, line + data.count(b"\n", 0, end)
         length = PIECE_BYTES
         while True:
             stop = data.find(b"\n", start + length) + 1 or len(data)
             piece, last = data[start:stop], stop == len(data)
             end = _before_open_quote(piece)
-            rows = self._parse_regular(piece[:end], line) if end and not last and total is None else None
-            if rows is None:
-                rows, end = self._parse_irregular(piece, line, total_line, paused and last, ended and last)
-            pieces.append(rows)
+            block = self._parse_regular(piece[:end], line) if end and not last and total is None else None
+            if block is None:
+                block, end = self._parse_irregular(piece, line, total_line, paused and last, ended and last)
+            pieces.append(block)
             if last:
-                return Rows.joined(pieces), start + end
+                return Block.joined(pieces), start + end
             start, line = start + end, line + piece.count(b"\n", 0, end)
             length = PIECE_BYTES if end else 2 * len(piece)  # until the open quote closes
 
-    def _parse_regular(self, data: bytes, line: int) -> Rows | None:
+    def _parse_regular(self, data: bytes, line: int) -> Block | None:
         width = len(self._header)
         starts = self._record_starts(data, width)
         if starts is None:
@@ -106,7 +106,7 @@ class Delimited:
         columns = {name: frame[str(at)] for name, at in zip(self._names, self._positions, strict=True)}
         if len(frame) != len(starts) or self._may_hold_other_lines(columns[self._names[0]]):
             return None
-        return Rows(columns, starts + line)
+        return Block(columns, starts + line)
 
     def _record_starts(self, data: bytes, width: int) -> np.ndarray | None:
         """The line on which each record starts, if all have `width` fields and well-placed quotes."""
@@ -138,7 +138,7 @@ class Delimited:
 
     def _parse_irregular(
         self, data: bytes, line: int, total_line: int | None, paused: bool, ended: bool
-    ) -> tuple[Rows, int]:
+    ) -> tuple[Block, int]:
         raw = data.splitlines(keepends=True)
         lines = [text.decode(errors="surrogateescape") for text in raw]
         cells: list[str | None] = []
@@ -160,7 +160,7 @@ class Delimited:
                     continue
                 problem = NOT_UTF8
             rejects.add(BadRow(line + start, None, lines[start][:200].rstrip("\n"), problem))
-        return Rows.from_cells(self._names, cells, starts, rejects), sum(map(len, raw[:read]))
+        return Block.from_cells(self._names, cells, starts, rejects), sum(map(len, raw[:read]))
 
     def _is_header(self, fields: list[str]) -> bool:
         """Joined files and restarted writers repeat the header, and not always in the same order."""

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from streammetrics._cli.logs import parquet
-from streammetrics._cli.logs.rows import LogError, Rows
+from streammetrics._cli.logs.block import Block, LogError
 from streammetrics._cli.logs.text import TextLog
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -32,7 +32,7 @@ class Files:
         self.size = sum(sizes) if all(path != "-" and os.path.isfile(path) for path in paths) else None
         self.done = 0.0
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[Block]:
         empty = True
         for path in self._paths:
             source = display_name(path)
@@ -47,7 +47,7 @@ class Files:
         if empty:  # one empty file among others is only a log that has just been rotated
             raise LogError(f"{display_name(self._paths[0])} is empty")
 
-    def _read_text(self, file: io.BufferedReader, source: str, log: TextLog) -> Iterator[Rows]:
+    def _read_text(self, file: io.BufferedReader, source: str, log: TextLog) -> Iterator[Block]:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
         before, ended = self.done, False
         while not ended:
@@ -59,16 +59,16 @@ class Files:
             self.done = before + file.tell() if file.seekable() else self.done + len(data)
             yield from log.feed(data, ended=ended)
 
-    def _read_parquet(self, file: IO[bytes], source: str) -> Iterator[Rows]:
+    def _read_parquet(self, file: IO[bytes], source: str) -> Iterator[Block]:
         with contextlib.ExitStack() as stack:
             if not file.seekable():  # the index of a Parquet file is at its end
                 piped, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(piped, file)
             size = file.seek(0, io.SEEK_END)
             file.seek(0)
-            for rows, share in parquet.read_parquet(file, source, self._names, self._block_bytes // 4):
+            for block, share in parquet.read_parquet(file, source, self._names, self._block_bytes // 4):
                 self.done += share * size
-                yield rows
+                yield block
 
 
 def _open(path: str) -> io.BufferedReader:

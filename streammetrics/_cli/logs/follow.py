@@ -16,9 +16,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, cast
 
+from streammetrics._cli.logs.block import Block
 from streammetrics._cli.logs.files import display_name
 from streammetrics._cli.logs.pipe import PipeFollower
-from streammetrics._cli.logs.rows import Rows
 from streammetrics._cli.logs.text import TextLog
 
 _LANDMARK_BYTES = 4096
@@ -40,7 +40,7 @@ class FileFollower:
         #: When the last file that gave rows had last changed. Files rotated before that are done with.
         self._modified = 0
 
-    def poll(self) -> list[Rows] | None:
+    def poll(self) -> list[Block] | None:
         """The rows in the next block, or None if the log has not changed."""
         if self._file is None:
             return self._find_place()
@@ -66,7 +66,7 @@ class FileFollower:
         self._begin(file)
         return blocks
 
-    def drain(self) -> list[Rows]:
+    def drain(self) -> list[Block]:
         """What would be lost by stopping now. A file keeps its rows for the next run."""
         return []
 
@@ -79,7 +79,7 @@ class FileFollower:
         data = _read_at(file, self._offset - len(self._landmark), len(self._landmark) + length)
         return data[len(self._landmark) :] if data.startswith(self._landmark) else None
 
-    def _take(self, data: bytes, status: os.stat_result) -> list[Rows]:
+    def _take(self, data: bytes, status: os.stat_result) -> list[Block]:
         self._offset += len(data)
         self._landmark = (self._landmark + data[-_LANDMARK_BYTES:])[-_LANDMARK_BYTES:]
         self.share = self._offset / max(self._offset, status.st_size)
@@ -89,7 +89,7 @@ class FileFollower:
             self._modified = status.st_mtime_ns
         return blocks
 
-    def _find_place(self) -> list[Rows] | None:
+    def _find_place(self) -> list[Block] | None:
         """Open the file that holds our place: the log itself, or what it was renamed or copied to."""
         relatives = [(path, status) for path, status in self._neighbours() if self._is_related(path, status)]
         relatives.sort(key=lambda item: (item[1].st_ino != self._inode, item[0] != self._path, -item[1].st_mtime))

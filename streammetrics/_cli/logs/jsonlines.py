@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from streammetrics._cli.logs.block import NOT_UTF8, PIECE_BYTES, BadRow, Block, Rejects, undecodable
 from streammetrics._cli.logs.nested import Path, column_at
-from streammetrics._cli.logs.rows import NOT_UTF8, PIECE_BYTES, BadRow, Rejects, Rows, undecodable
 
 
 def load_record(line: bytes) -> dict[str, Any] | str:
@@ -36,10 +36,10 @@ class JsonLines:
     def to_json(self) -> dict[str, Any]:
         return {"format": "json", "paths": self._paths}
 
-    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> tuple[Rows, int]:
+    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> tuple[Block, int]:
         """As `Delimited.parse`. No record spans lines, so nothing is left over."""
-        rows = self._parse_regular(data, line)
-        if rows is None:
+        block = self._parse_regular(data, line)
+        if block is None:
             pieces = []
             start = 0
             while start < len(data):
@@ -47,10 +47,10 @@ class JsonLines:
                 piece = data[start:stop]
                 pieces.append(self._parse_regular(piece, line) or self._parse_irregular(piece, line))
                 start, line = stop, line + piece.count(b"\n")
-            rows = Rows.joined(pieces)
-        return rows, len(data)
+            block = Block.joined(pieces)
+        return block, len(data)
 
-    def _parse_regular(self, data: bytes, line: int) -> Rows | None:
+    def _parse_regular(self, data: bytes, line: int) -> Block | None:
         if not data.startswith(b"{"):  # polars would take some other first bytes for a sign of compression
             return None
         try:
@@ -60,9 +60,9 @@ class JsonLines:
             return None
         if len(frame) != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")):
             return None
-        return Rows(columns, np.arange(line, line + len(frame)))
+        return Block(columns, np.arange(line, line + len(frame)))
 
-    def _parse_irregular(self, data: bytes, first: int) -> Rows:
+    def _parse_irregular(self, data: bytes, first: int) -> Block:
         cells: list[str | None] = []
         lines, rejects = [], Rejects()
         for line, text in enumerate(data.splitlines(), first):
@@ -77,7 +77,7 @@ class JsonLines:
                     continue
                 record = NOT_UTF8
             rejects.add(BadRow(line, None, text[:200].decode(errors="replace"), record))
-        return Rows.from_cells(self._names, cells, lines, rejects)
+        return Block.from_cells(self._names, cells, lines, rejects)
 
 
 def _schema(paths: list[Path]) -> dict[str, Any]:

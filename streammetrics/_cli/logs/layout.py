@@ -7,11 +7,11 @@ import itertools
 import re
 from typing import Any, TypeAlias
 
+from streammetrics._cli.logs.block import NOT_UTF8, LogError, undecodable
 from streammetrics._cli.logs.delimited import SEPARATORS, Delimited, split
 from streammetrics._cli.logs.jsonlines import JsonLines, load_record
 from streammetrics._cli.logs.names import locate, unknown_column
 from streammetrics._cli.logs.nested import Path, holds, paths_in, resolve_paths
-from streammetrics._cli.logs.rows import NOT_UTF8, LogError, undecodable
 
 Parser: TypeAlias = Delimited | JsonLines
 

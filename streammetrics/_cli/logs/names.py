@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from streammetrics._cli.logs.rows import LogError
+from streammetrics._cli.logs.block import LogError
 from streammetrics._errors import brief
 
 _SPACING = re.compile(r"[\s_\ufeff]+")

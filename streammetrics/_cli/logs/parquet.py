@@ -8,14 +8,14 @@ from typing import IO
 import numpy as np
 import polars as pl
 
+from streammetrics._cli.logs.block import Block, LogError
 from streammetrics._cli.logs.nested import column_at, paths_in, resolve_paths
-from streammetrics._cli.logs.rows import LogError, Rows
 
 MAGIC = b"PAR1"
 _PROBE_ROWS = 64
 
 
-def read_parquet(file: IO[bytes], source: str, names: list[str], block_cells: int) -> Iterator[tuple[Rows, float]]:
+def read_parquet(file: IO[bytes], source: str, names: list[str], block_cells: int) -> Iterator[tuple[Block, float]]:
     """Blocks of rows, each with the share of the file that it is."""
     try:
         scan = pl.scan_parquet(file)
@@ -27,7 +27,7 @@ def read_parquet(file: IO[bytes], source: str, names: list[str], block_cells: in
         start = 1
         for frame in scan.collect_batches(chunk_size=length):
             columns = {name: column_at(frame, path) for name, path in zip(names, paths, strict=True)}
-            yield Rows(columns, np.arange(start, start + len(frame)), source=source, unit="row"), len(frame) / total
+            yield Block(columns, np.arange(start, start + len(frame)), source=source, unit="row"), len(frame) / total
             start += len(frame)
         if start != total + 1:
             raise LogError(f"it is not a whole Parquet file (it claims {total:,} rows and holds {start - 1:,})")

@@ -6,7 +6,7 @@ import queue
 import threading
 from typing import Any
 
-from streammetrics._cli.logs.rows import Rows
+from streammetrics._cli.logs.block import Block
 from streammetrics._cli.logs.text import TextLog
 
 _PIPE_BYTES = 64 << 10
@@ -33,7 +33,7 @@ class PipeFollower:
         except OSError as error:
             self._chunks.put(error)
 
-    def poll(self) -> list[Rows] | None:
+    def poll(self) -> list[Block] | None:
         data = bytearray()
         while len(data) < self._block_bytes and not self._chunks.empty():
             chunk = self._chunks.get()
@@ -45,7 +45,7 @@ class PipeFollower:
                 return self._log.feed(bytes(data), ended=True)
         return self._log.feed(bytes(data), paused=len(data) < self._block_bytes) if data else None
 
-    def drain(self) -> list[Rows]:
+    def drain(self) -> list[Block]:
         chunks = [self._chunks.get() for _ in range(self._chunks.qsize())]
         return self._log.feed(b"".join(chunk for chunk in chunks if isinstance(chunk, bytes)), paused=True)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics._cli.logs.block import LONGEST_RECORD, BadRow, Block, LogError
 from streammetrics._cli.logs.layout import Parser, find_layout, parser_from_json
-from streammetrics._cli.logs.rows import LONGEST_RECORD, BadRow, LogError, Rows
 
 
 class TextLog:
@@ -34,23 +34,23 @@ class TextLog:
         """Whether nothing but blank lines has come."""
         return self._parser is None
 
-    def feed(self, data: bytes, *, paused: bool = False, ended: bool = False) -> list[Rows]:
+    def feed(self, data: bytes, *, paused: bool = False, ended: bool = False) -> list[Block]:
         """The rows that `data` completes. `paused` says that no more is to be had just now."""
         try:
             blocks = list(self._blocks(self._as_utf8_lines(data, ended), paused, ended))
         except LogError as error:
             raise LogError(f"{self._source}: {error}") from None
-        for rows in blocks:
-            rows.source = self._source
+        for block in blocks:
+            block.source = self._source
         return blocks
 
-    def abandon(self) -> list[Rows]:
+    def abandon(self) -> list[Block]:
         """End a file that was truncated. The rest of a half-written record is lost with it."""
         if not (self._in_rows and self._pending.strip()):
             return []
-        rows = self._reject_pending("the log was truncated in the middle of it")
-        rows.source = self._source
-        return [rows]
+        block = self._reject_pending("the log was truncated in the middle of it")
+        block.source = self._source
+        return [block]
 
     def _as_utf8_lines(self, data: bytes, ended: bool) -> bytes:
         if self._encoding != "utf-8":
@@ -64,7 +64,7 @@ class TextLog:
             data = data[split_pair:]
         return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
-    def _blocks(self, data: bytes, paused: bool, ended: bool) -> Iterator[Rows]:
+    def _blocks(self, data: bytes, paused: bool, ended: bool) -> Iterator[Block]:
         if self._discarding:
             _, found, data = data.partition(b"\n")
             self._discarding = not found
@@ -106,11 +106,11 @@ class TextLog:
             self._in_rows = True
             self._advance(start)
 
-    def _parse(self, parser: Parser, paused: bool, ended: bool) -> Iterator[Rows]:
+    def _parse(self, parser: Parser, paused: bool, ended: bool) -> Iterator[Block]:
         if lines := self._whole_lines():
-            rows, length = parser.parse(lines, self._line, paused=paused, ended=ended)
+            block, length = parser.parse(lines, self._line, paused=paused, ended=ended)
             self._advance(length)
-            yield rows
+            yield block
 
     def _whole_lines(self) -> bytes:
         return self._pending[: self._pending.rfind(b"\n") + 1]
@@ -119,10 +119,10 @@ class TextLog:
         self._line += int(np.count_nonzero(np.frombuffer(self._pending, np.uint8, length) == ord("\n")))
         self._pending = self._pending[length:]
 
-    def _reject_pending(self, problem: str) -> Rows:
+    def _reject_pending(self, problem: str) -> Block:
         row = BadRow(self._line, None, self._pending[:200].decode(errors="replace"), problem)
         self._pending = b""
-        return Rows.from_bad_row(self._names, row)
+        return Block.from_bad_row(self._names, row)
 
     def to_json(self) -> dict[str, Any]:
         undecoded, flags = self._decoder.getstate()

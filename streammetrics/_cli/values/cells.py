@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from streammetrics._cli.logs.rows import BadRow, LogError, Rows, two_values
+from streammetrics._cli.logs.block import BadRow, Block, LogError, two_values
 from streammetrics._errors import brief
 
 MISSING = "the value is missing"
@@ -17,22 +17,22 @@ MISSING_WORDS = ("", "nan", "null", "na", "n/a", "#n/a", "<na>", "nat")
 
 
 @dataclasses.dataclass
-class Cells:
-    rows: Rows
+class LogColumn:
+    block: Block
     name: str
     #: Shared by the block's columns, so that a row with several faults is counted once.
     good: np.ndarray
 
     @property
     def raw(self) -> pl.Series:
-        return self.rows.columns[self.name]
+        return self.block.columns[self.name]
 
     def text(self) -> pl.Series:
         try:
             return self.raw.cast(pl.String)
         except pl.exceptions.PolarsError:
             raise LogError(
-                f"{self.rows.source}: column {brief(self.name)} holds {self.raw.dtype}, not single values"
+                f"{self.block.source}: column {brief(self.name)} holds {self.raw.dtype}, not single values"
             ) from None
 
     def distinct(self) -> tuple[list[str], np.ndarray]:
@@ -49,11 +49,11 @@ class Cells:
         positions = np.flatnonzero(wrong & self.good)
         if len(positions):
             self.good[positions] = False
-            self.rows.rejects.add_many(len(positions), (self._bad_row(int(at), problem) for at in positions))
+            self.block.rejects.add_many(len(positions), (self._bad_row(int(at), problem) for at in positions))
 
     def _bad_row(self, position: int, problem: str | Callable[[int], str]) -> BadRow:
         value = self.raw.slice(position, 1).to_list()[0]
         if value is None or str(value).strip().lower() in MISSING_WORDS:
             problem = MISSING
         reason = problem if isinstance(problem, str) else problem(position)
-        return BadRow(int(self.rows.lines[position]), self.name, value, reason)
+        return BadRow(int(self.block.lines[position]), self.name, value, reason)

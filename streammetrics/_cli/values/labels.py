@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streammetrics._cli.values.cells import MISSING, MISSING_WORDS, Cells
+from streammetrics._cli.values.cells import MISSING, MISSING_WORDS, LogColumn
 from streammetrics._errors import brief
 from streammetrics._inputs.keys import LONGEST_TEXT, Label
 from streammetrics._inputs.labels import MOST_LEARNED_LABELS
@@ -87,7 +87,7 @@ class Labels:
         self.classes.append(label)
         return code
 
-    def read(self, cells: Cells, *, predicted: bool) -> np.ndarray:
+    def read(self, cells: LogColumn, *, predicted: bool) -> np.ndarray:
         """Each row's position in `classes`."""
         texts, positions = cells.distinct()
         outcomes = [self._code(text, predicted) for text in texts]

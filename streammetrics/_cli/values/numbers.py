@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from streammetrics._cli.values.cells import Cells
+from streammetrics._cli.values.cells import LogColumn
 
 MOST_CLASSES = 1 << 18
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -36,7 +36,7 @@ class Numbers:
         #: Decimal marks, and _GROUPED once a number has had both marks.
         self.marks_seen: set[str] = set()
 
-    def read(self, cells: Cells, *, fractions: bool = False) -> np.ndarray:
+    def read(self, cells: LogColumn, *, fractions: bool = False) -> np.ndarray:
         """A column as floats. `fractions` says that no value can be in the thousands."""
         if cells.raw.dtype.is_numeric() or cells.raw.dtype == pl.Boolean:
             values = cells.raw.cast(pl.Float64).to_numpy()
@@ -48,7 +48,7 @@ class Numbers:
         cells.reject(np.isnan(values), "it is not a number")
         return values
 
-    def read_lists(self, cells: Cells, width: int) -> np.ndarray:
+    def read_lists(self, cells: LogColumn, width: int) -> np.ndarray:
         """A column of lists as a matrix."""
         lists = as_lists(cells)
         lengths = lists.list.len().fill_null(0).to_numpy()
@@ -98,13 +98,13 @@ def _read_with(text: pl.Series, mark: str) -> pl.Series:
     return bare.cast(pl.Float64, strict=False).set(~text.str.contains(_spelling(mark)).fill_null(False), None)
 
 
-def holds_lists(cells: Cells) -> bool:
+def holds_lists(cells: LogColumn) -> bool:
     if isinstance(cells.raw.dtype, pl.List | pl.Array):
         return True
     return cells.raw.dtype == pl.String and bool(cells.raw.head(100).str.contains(r"^\s*\[").any())
 
 
-def as_lists(cells: Cells) -> pl.Series:
+def as_lists(cells: LogColumn) -> pl.Series:
     """Lists as Parquet holds them, or written as "[0.1, 0.9]" or, by numpy, as "[0.1 0.9]"."""
     if isinstance(cells.raw.dtype, pl.List | pl.Array) and cells.raw.dtype.inner.is_numeric():
         return cells.raw.cast(pl.List(pl.Float64))

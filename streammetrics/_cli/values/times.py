@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from streammetrics._cli.logs.rows import BadRow, LogError
-from streammetrics._cli.values.cells import Cells
+from streammetrics._cli.logs.block import BadRow, LogError
+from streammetrics._cli.values.cells import LogColumn
 from streammetrics._errors import brief
 from streammetrics._inputs.times import EARLIEST, EPOCH, LATEST
 
@@ -52,7 +52,7 @@ class Times:
         self._others = list(_OTHER_FORMATS)
         self.epochs_seen = pattern == EPOCH_FORMAT
 
-    def read(self, cells: Cells) -> np.ndarray:
+    def read(self, cells: LogColumn) -> np.ndarray:
         raw = cells.raw
         if isinstance(raw.dtype, pl.Datetime | pl.Date):
             seconds = self._seconds(raw.cast(pl.Datetime("us")) if raw.dtype == pl.Date else raw)
@@ -78,7 +78,7 @@ class Times:
             moments = moments.dt.replace_time_zone(self._zone, ambiguous="earliest", non_existent="null")
         return moments.dt.epoch("us").to_numpy() / 1e6
 
-    def _from_epoch(self, numbers: np.ndarray, cells: Cells) -> np.ndarray:
+    def _from_epoch(self, numbers: np.ndarray, cells: LogColumn) -> np.ndarray:
         present = numbers[np.isfinite(numbers)]
         if not len(present):
             return np.full(len(numbers), np.nan)
@@ -86,15 +86,15 @@ class Times:
             recent = 1e9 <= present.min() <= time.time() + 86_400  # from 2030, epoch seconds look like hours
             for low, high, advice in _LOOKALIKES:
                 if low <= present.min() and present.max() <= high and not recent:
-                    line = cells.rows.lines[np.isfinite(numbers).argmax()]
+                    line = cells.block.lines[np.isfinite(numbers).argmax()]
                     problem = f"such numbers look like {advice}, or for epoch times, --time-format %s"
                     row = BadRow(int(line), cells.name, f"{present[0]:.15g}", problem)
-                    raise LogError(cells.rows.describe(row))
+                    raise LogError(cells.block.describe(row))
             self.epochs_seen = True
         # Seconds up to the year 5138; larger numbers are milliseconds, microseconds or nanoseconds.
         return numbers / np.array([1, 1e3, 1e6, 1e9])[np.digitize(np.abs(numbers), [1e11, 1e14, 1e17])]
 
-    def _by_shape(self, cells: Cells) -> np.ndarray:
+    def _by_shape(self, cells: LogColumn) -> np.ndarray:
         """Epoch times first. Then each round parses the rows that are spelled like the first one left."""
         text = cells.text()
         numbers = text.cast(pl.Float64, strict=False)

@@ -48,7 +48,7 @@ class Rejects:
 
 
 @dataclasses.dataclass
-class Rows:
+class Block:
     """A block of a log: columns under the user's names for them, and the line on which each row starts."""
 
     columns: dict[str, pl.Series]
@@ -58,17 +58,17 @@ class Rows:
     unit: str = "line"
 
     @classmethod
-    def from_cells(cls, names: list[str], cells: list[str | None], lines: list[int], rejects: Rejects) -> Rows:
+    def from_cells(cls, names: list[str], cells: list[str | None], lines: list[int], rejects: Rejects) -> Block:
         """From the cells of all rows in one flat list."""
         columns = {name: pl.Series(cells[i :: len(names)], dtype=pl.String) for i, name in enumerate(names)}
         return cls(columns, np.array(lines, np.int64), rejects)
 
     @classmethod
-    def from_bad_row(cls, names: list[str], row: BadRow) -> Rows:
+    def from_bad_row(cls, names: list[str], row: BadRow) -> Block:
         return cls.from_cells(names, [], [], Rejects(1, [row]))
 
     @classmethod
-    def joined(cls, pieces: list[Rows]) -> Rows:
+    def joined(cls, pieces: list[Block]) -> Block:
         rejects = Rejects()
         for piece in pieces:
             rejects.add_many(piece.rejects.count, piece.rejects.first)

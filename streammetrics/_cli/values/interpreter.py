@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from streammetrics._cli.job import Job
-from streammetrics._cli.logs.rows import LogError, Rows
-from streammetrics._cli.values.cells import MISSING, Cells
+from streammetrics._cli.logs.block import Block, LogError
+from streammetrics._cli.values.cells import MISSING, LogColumn
 from streammetrics._cli.values.labels import Labels
 from streammetrics._cli.values.numbers import MOST_CLASSES, Numbers, as_lists, holds_lists
 from streammetrics._cli.values.times import Times
@@ -22,7 +22,7 @@ from streammetrics._inputs.keys import LONGEST_TEXT
 from streammetrics._inputs.screen import LARGEST
 
 #: Arrays of equal length: the arguments of `update` by name, with labels as codes, and "line" and "id".
-Batch: TypeAlias = dict[str, np.ndarray]
+Arrays: TypeAlias = dict[str, np.ndarray]
 
 _MAX_FUTURE_SECONDS = 60
 _LONG_KEY = f"a group's name may be up to {LONGEST_TEXT:,} characters long"
@@ -34,7 +34,7 @@ _ADVICE = {
 }
 
 
-def take(batch: Batch, rows: np.ndarray | slice) -> Batch:
+def take(batch: Arrays, rows: np.ndarray | slice) -> Arrays:
     return {name: values[rows] for name, values in batch.items()}
 
 
@@ -47,7 +47,7 @@ class Spelling:
     decimal: str | None
 
 
-class Converter:
+class Interpreter:
     def __init__(self, job: Job, spelling: Spelling, *, live: bool) -> None:
         self._job = job
         self._numbers = Numbers({"point": ".", "comma": ",", None: None}[spelling.decimal])
@@ -65,19 +65,19 @@ class Converter:
         """Whether the first list of scores has yet to tell how many classes there are."""
         return self._job.task == "multiclass" and self._job.kind != "labels" and not self.labels.classes
 
-    def convert(self, rows: Rows, *, truth: bool, predictions: bool) -> Batch:
-        """The good rows. The others are added to `rows.rejects`."""
-        marks, rejects = set(self._numbers.marks_seen), dataclasses.replace(rows.rejects)
-        batch = self._convert(rows, truth, predictions)
+    def convert(self, block: Block, *, truth: bool, predictions: bool) -> Arrays:
+        """The good rows. The others are added to `block.rejects`."""
+        marks, rejects = set(self._numbers.marks_seen), dataclasses.replace(block.rejects)
+        batch = self._convert(block, truth, predictions)
         if self._numbers.marks_seen == marks:
             return batch
-        rows.rejects = rejects  # a later column has shown how to read 1.234 in an earlier one
-        return self._convert(rows, truth, predictions)
+        block.rejects = rejects  # a later column has shown how to read 1.234 in an earlier one
+        return self._convert(block, truth, predictions)
 
-    def _convert(self, rows: Rows, truth: bool, predictions: bool) -> Batch:
-        job, good = self._job, np.ones(len(rows.lines), bool)
-        cells = {name: Cells(rows, name, good) for name in rows.columns}
-        batch = {"line": rows.lines}
+    def _convert(self, block: Block, truth: bool, predictions: bool) -> Arrays:
+        job, good = self._job, np.ones(len(block.lines), bool)
+        cells = {name: LogColumn(block, name, good) for name in block.columns}
+        batch = {"line": block.lines}
         if predictions and self.awaits_classes:
             self._count_classes(cells[job.pred[0]])
         if truth:
@@ -99,7 +99,7 @@ class Converter:
         scores = self._scores([cells[name] for name in job.pred])
         return (batch if good.all() else take(batch, good)) | {"y_pred": scores}
 
-    def _value(self, cells: Cells, predicted: bool) -> np.ndarray:
+    def _value(self, cells: LogColumn, predicted: bool) -> np.ndarray:
         if self._job.task != "regression":
             return self.labels.read(cells, predicted=predicted)
         values = self._numbers.read(cells)
@@ -108,14 +108,14 @@ class Converter:
             cells.reject(values <= -1, "msle and rmsle need values above -1")
         return values
 
-    def _time(self, cells: Cells) -> np.ndarray:
+    def _time(self, cells: LogColumn) -> np.ndarray:
         seconds = self._times.read(cells)
         if self._guard_future:
             problem = "it is more than a minute in the future. Times with no offset are UTC, or in --timezone"
             cells.reject(seconds > time.time() + _MAX_FUTURE_SECONDS, problem)
         return seconds
 
-    def _count_classes(self, cells: Cells) -> None:
+    def _count_classes(self, cells: LogColumn) -> None:
         lengths = as_lists(cells).list.len() if holds_lists(cells) else pl.Series([0])
         lengths = lengths.filter(lengths > 1).head(100)
         if len(lengths):
@@ -124,13 +124,13 @@ class Converter:
         elif cells.raw.null_count() < len(cells.raw):
             raise self._needs_list(cells)
 
-    def _needs_list(self, cells: Cells) -> LogError:
+    def _needs_list(self, cells: LogColumn) -> LogError:
         return LogError(
-            f"{cells.rows.source}: with --input {self._job.kind}, --pred is a column for each class, as in "
+            f"{cells.block.source}: with --input {self._job.kind}, --pred is a column for each class, as in "
             f"--pred a,b,c, or one column of lists such as [0.1, 0.7, 0.2], which {brief(cells.name)} is not"
         )
 
-    def _scores(self, columns: list[Cells]) -> np.ndarray:
+    def _scores(self, columns: list[LogColumn]) -> np.ndarray:
         """The scores of the rows that are good once these are checked too."""
         first, probabilities = columns[0], self._job.kind == "probabilities"
         problem = "probabilities lie between 0 and 1. For other scores, pass --input logits or --input scores"
@@ -159,7 +159,7 @@ class Converter:
         self._times.epochs_seen |= stored["epochs_seen"]
 
 
-def _without(cells: Cells, scores: np.ndarray, wrong: np.ndarray, problem: str) -> np.ndarray:
+def _without(cells: LogColumn, scores: np.ndarray, wrong: np.ndarray, problem: str) -> np.ndarray:
     """Reject some of the rows that were good so far, which are the rows of `scores`."""
     if not wrong.any():
         return scores
@@ -169,7 +169,7 @@ def _without(cells: Cells, scores: np.ndarray, wrong: np.ndarray, problem: str) 
     return scores[~wrong]
 
 
-def _groups(columns: list[Cells]) -> np.ndarray:
+def _groups(columns: list[LogColumn]) -> np.ndarray:
     """Group keys as text, so that they do not depend on the log's format."""
     keys = [_keys(cells) for cells in columns]
     if len(keys) == 1:
@@ -180,7 +180,7 @@ def _groups(columns: list[Cells]) -> np.ndarray:
     return joined.to_numpy()
 
 
-def _keys(cells: Cells) -> np.ndarray:
+def _keys(cells: LogColumn) -> np.ndarray:
     texts, positions = cells.distinct()
     cells.reject(np.array([len(text) > LONGEST_TEXT for text in texts])[positions], _LONG_KEY)
     keys = [unicodedata.normalize("NFC", _ODD_SPACES.sub(" ", text[:LONGEST_TEXT]).strip()) for text in texts]
@@ -190,7 +190,7 @@ def _keys(cells: Cells) -> np.ndarray:
     return np.array([None if key in ("", "null") else key for key in keys], object)[positions]
 
 
-def _ids(cells: Cells) -> np.ndarray:
+def _ids(cells: LogColumn) -> np.ndarray:
     """Ids as text, so that 7 in one log matches "7" or 7.0 in the other."""
     text = cells.text().fill_null("").str.strip_chars().str.replace(r"^(-?\d+)\.0$", "$1")
     cells.reject(text.is_in(["", "null", "NaN"]).to_numpy(), MISSING)
