@@ -24,7 +24,7 @@ from streammetrics._errors import FormatError, InputError, brief
 from streammetrics._serving.memory import MemoryJoin
 from streammetrics._storage import container
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclasses.dataclass

@@ -1,9 +1,11 @@
 """Following a file through everything that happens to logs. Each row has its own number."""
 
+import bz2
 import gzip
-import itertools
 import json
+import lzma
 import os
+import random
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,19 +14,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streammetrics._cli.logs import archives
 from streammetrics._cli.logs.follow import follow
-from tests.cli.support import append, write
+from tests.cli.support import append, write, zstd
 
 HEADER = "n,note\n"
 
 
 class Scene:
-    """A log with its writer and its reader. Each change is dated a second after the last."""
+    """A log with its writer and its reader. Files are dated at random, since dates must not matter."""
 
     def __init__(self, folder=".", block_bytes=64):
         self.path, self._block_bytes = Path(folder, "app.log"), block_bytes
         self.written, self.read, self.bad, self.warnings = 0, [], 0, []
-        self._clock = itertools.count(1_700_000_000)
+        self._chance = random.Random(0)
         self.put(HEADER)
         self.follower = self._follow()
         self.poll()
@@ -34,7 +37,11 @@ class Scene:
 
     def put(self, text, path=None):
         append(path or self.path, text)
-        os.utime(path or self.path, (now := next(self._clock), now))
+        self.touch()
+
+    def touch(self):
+        for path in self.path.parent.iterdir():
+            os.utime(path, (now := self._chance.randrange(2_000_000_000), now))
 
     def rows(self, count=3, path=None):
         self.put("".join(f"{n},x\n" for n in range(self.written, self.written + count)), path)
@@ -56,9 +63,9 @@ class Scene:
         self.put("")
 
     def compress(self):
-        for old in self.path.parent.glob("app.log.*[0-9]"):
-            write(f"{old}.gz", gzip.compress(old.read_bytes()))
-            shutil.copystat(old, f"{old}.gz")
+        for old in [*self.path.parent.glob("app.log.?"), *self.path.parent.glob("app.log.??")]:
+            suffix, module = self._chance.choice([("gz", gzip), ("zst", zstd), ("bz2", bz2), ("xz", lzma)])
+            write(f"{old}.{suffix}", module.compress(old.read_bytes()))
             old.unlink()
 
     def restart(self):
@@ -66,6 +73,10 @@ class Scene:
         self.follower.close()
         self.follower = self._follow()
         self.follower.restore(json.loads(saved))
+
+    def stop(self):
+        self.follower.drain()
+        self.follower.close()
 
     def step(self):
         blocks = self.follower.poll()
@@ -103,7 +114,8 @@ def test_each_row_is_read_once_and_in_order(events):
         for event in [*events, "rows"]:
             getattr(scene, event)()
         scene.check()
-        scene.follower.close()
+        scene.stop()
+        assert scene.warnings == []
 
 
 def test_a_half_written_line_waits_for_its_end(scene):
@@ -167,3 +179,205 @@ def test_the_next_file_may_have_another_layout(scene):
     write(scene.path, "Export\nnote;N\nx;3\n")
     scene.written += 1
     scene.check()
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "app.log.2025-01-0{}",
+        "app.log-2025010{}",
+        "app.2025-01-0{}.log",
+        "app-2025-01-0{}T00-00-00.000.log",
+        "app_2025-01-0{}_10-00-00_000123.log",
+        "app-2025-01-01-{}.log",
+    ],
+)
+@pytest.mark.parametrize("compressed", [False, True])
+def test_rotated_three_times_while_down(scene, pattern, compressed):
+    for day in (1, 2, 3):
+        scene.rows()
+        name, content = pattern.format(day), scene.path.read_bytes()
+        write(name + ".gz" * compressed, gzip.compress(content) if compressed else content)
+        scene.path.unlink()
+        scene.put(HEADER)
+    scene.restart()
+    scene.rows()
+    scene.check()
+    assert scene.warnings == []
+
+
+def test_counters_that_rise_cost_the_order_and_no_rows(scene):
+    for number in (1, 2, 3):
+        scene.rows()
+        scene.path.rename(f"app.{number}.log")
+        scene.put(HEADER)
+    scene.restart()
+    scene.poll()
+    assert sorted(scene.read) == list(range(scene.written))
+
+
+def test_what_was_rotated_before_the_start_and_other_workers_logs_are_left_alone():
+    for name in ("app.log.1", "app.2024-01-01.log"):
+        write(name, f"{HEADER}-1,{name}\n")
+    scene = Scene()
+    for event in ("rows", "poll", "rename", "compress", "restart", "rows", "copy_and_truncate", "rows"):
+        getattr(scene, event)()
+        append("app-2.log", "-2,x\n")
+    scene.check()
+    scene.stop()
+    assert scene.warnings == []
+
+
+def test_files_longer_than_their_heads_and_with_holes_before_them():
+    scene = Scene(block_bytes=50_000)
+    for _ in range(3):
+        scene.rows(12_000)
+        scene.step()
+        size = scene.path.stat().st_size
+        scene.copy_and_truncate()
+        os.truncate(scene.path, size)
+    scene.compress()
+    scene.restart()
+    scene.rows()
+    scene.check()
+    scene.stop()
+    assert scene.warnings == []
+
+
+def test_an_archive_that_is_still_being_written_is_not_read(scene):
+    scene.rename()
+    scene.rows(20_000)
+    packed = gzip.compress(scene.path.read_bytes())
+    for length in (0, 12, 500, len(packed)):
+        write("app.log-20250101.gz", packed[:length])
+        scene.restart()
+        scene.step()
+        scene.step()
+    scene.path.unlink()
+    scene.put(HEADER)
+    scene._block_bytes = 1 << 20
+    scene.restart()
+    scene.check()
+    assert scene.warnings == []
+
+
+def test_a_copy_is_not_counted_again(scene, monkeypatch):
+    monkeypatch.setattr(archives, "_PASSING_SECONDS", 0)
+    shutil.copy(scene.path, "app.log.1")
+    scene.rows()
+    for event in ("poll", "rename", "rows", "poll", "compress", "restart", "rename", "rows"):
+        getattr(scene, event)()
+    scene.check()
+    assert all("is taken for a copy" in warning for warning in scene.warnings) and scene.warnings
+
+
+def deleted_while_down(scene):
+    scene.rows()
+    scene.rename()
+    scene.rows()
+    scene.rename()
+    os.remove("app.log.2")
+    scene.restart()
+    return [3, 4, 5], "no file beside it holds all that had been read"
+
+
+def deleted_between_two_looks(scene):
+    for _ in range(3):
+        scene.rename()
+        scene.rows()
+    os.remove("app.log.3")
+    os.remove("app.log.2")
+    return [3, 4, 5], "the files before app.log.1 have been deleted"
+
+
+def written_between_the_copy_and_the_truncation(scene):
+    shutil.copy(scene.path, "app.log.1")
+    scene.rows()
+    scene.poll()
+    scene.rows()
+    os.truncate(scene.path, 0)
+    return [6, 7, 8], "was truncated"
+
+
+def written_to_a_file_that_was_left(scene):
+    scene.rename()
+    scene.rows()
+    scene.poll()
+    scene.rows(path="app.log.1")
+    return [6, 7, 8], "app.log.1 has grown"
+
+
+def rotated_to_names_that_are_not_followed(scene):
+    for name in ("app-1.log", "app-2.log"):
+        scene.path.rename(name)
+        scene.put(HEADER)
+        scene.rows()
+    scene.restart()
+    return [3, 4, 5], "other files named like that are not read"
+
+
+def in_an_archive_that_is_cut_short(scene):
+    scene.rename()
+    scene.rows()
+    scene.rename()
+    whole = Path("app.log.1").read_bytes()
+    write("app.log.1.gz", gzip.compress(whole, 0)[: -8 - len("5,x\n")])
+    os.remove("app.log.1")
+    return [5], "app.log.1.gz: its gzip data is cut short"
+
+
+def in_an_archive_that_is_ruined(scene):
+    scene.rename()
+    scene.rows()
+    scene.rename()
+    os.remove("app.log.1")
+    write("app.log.1.gz", b"\x1f\x8b and no more")
+    return [3, 4, 5], "app.log.1.gz: its gzip data is cut short or damaged"
+
+
+def in_an_archive_from_elsewhere(scene):
+    scene.rows(path="app.log.7")
+    scene.follower.drain()
+    scene.rename()
+    return [3, 4, 5], "app.log.7 has appeared without a rotation"
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        deleted_while_down,
+        deleted_between_two_looks,
+        written_between_the_copy_and_the_truncation,
+        written_to_a_file_that_was_left,
+        rotated_to_names_that_are_not_followed,
+        in_an_archive_that_is_cut_short,
+        in_an_archive_that_is_ruined,
+        in_an_archive_from_elsewhere,
+    ],
+)
+def test_rows_that_are_missed_are_told_of_and_the_rest_count_once(scene, mishap, monkeypatch):
+    monkeypatch.setattr(archives, "_PASSING_SECONDS", 0)
+    missed, message = mishap(scene)
+    scene.rows()
+    scene.poll()
+    scene.stop()
+    assert scene.read == [n for n in range(scene.written) if n not in missed]
+    assert sum(message in warning for warning in scene.warnings) == 1, scene.warnings
+
+
+def test_a_log_that_is_a_link_to_the_newest_file():
+    write("app.2025-01-01.log", "")
+    os.symlink("app.2025-01-01.log", "app.log")
+    scene = Scene()
+    for day in (2, 3, 4):
+        scene.rows()
+        write(f"app.2025-01-0{day}.log", HEADER)
+        scene.path.unlink()
+        scene.path.symlink_to(f"app.2025-01-0{day}.log")
+        if day == 2:
+            scene.check()
+    scene.restart()
+    scene.rows()
+    scene.check()
+    scene.stop()
+    assert scene.warnings == []

@@ -128,7 +128,7 @@ def test_a_state_that_does_not_fit_is_refused_and_kept(watch):
     watch(until(count_is(1)), "log", LABELS, "--state state --save saved")
     state = Path("state").read_bytes()
     header, arrays = container.unpack(state)
-    write("newer", container.pack({"watch": header["watch"] | {"version": 2}}, arrays))
+    write("newer", container.pack({"watch": header["watch"] | {"version": 99}}, arrays))
     write("hollow", container.pack({"watch": header["watch"]}, {}))
     write("cut", state[: len(state) // 2])
     write("notes", "my notes")
