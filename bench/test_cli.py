@@ -100,6 +100,25 @@ def test_memory_does_not_grow_with_the_rows(record, log):
         record(f"`streammetrics eval`, {rows} CSV rows, all metrics: peak memory", f"{peak:.0f} MB", verdict)
 
 
+def test_memory_of_many_groups_and_periods(record, tmp_path):
+    random, path = np.random.default_rng(0), tmp_path / "log.csv"
+    score = random.beta(2, 2, ROWS)
+    columns = {"label": (random.random(ROWS) < score).astype(np.int8), "score": score}
+    columns |= {
+        "time": 1_700_002_800 + np.sort(random.integers(0, 240 * 3600, ROWS)),
+        "g": random.integers(0, 200, ROWS),
+    }
+    pl.DataFrame(columns).write_csv(path, float_precision=6)
+    command = [*COMMAND, "eval", path, *SCORES[:-1], "--group", "g", "--time", "time", "--every", "1h"]
+    *tables, peak = output(sys.executable, "-c", PEAK, *command).splitlines()
+    path.unlink()
+    assert "10,000,000 rows" in tables[0]
+    megabytes = int(peak) / 1e6
+    verdict = f"under 700 MB, {'met' if megabytes < 700 else 'MISSED'}"
+    work = "`streammetrics eval`, 10 million rows in order of time, 200 groups by 240 periods: peak memory"
+    record(work, f"{megabytes:.0f} MB", verdict)
+
+
 def test_how_soon_watch_reports_a_new_row(record, tmp_path):
     path, delays = tmp_path / "log.csv", []
     path.write_text("label,score\n1,0.9\n")

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from datetime import timedelta
+from collections.abc import Mapping
+from datetime import UTC, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import streammetrics as sm
+from streammetrics._cli.boundaries import CALENDAR_UNITS, Boundaries, CalendarPeriods, EvenPeriods
 from streammetrics._cli.values.labels import as_label, folded, labels_from_columns
 from streammetrics._errors import InputError, brief
 from streammetrics._inputs.keys import Label
@@ -34,8 +37,21 @@ class Job:
     id: str | None
     max_groups: int
     max_bins: int
+    #: Only where it decides the periods. Otherwise it is a flag for reading, and may change between runs.
+    timezone: str | None = None
 
-    def __post_init__(self) -> None:
+    @classmethod
+    def from_flags(cls, flags: Mapping[str, Any]) -> Job:
+        """From a command's options, or from a state file, which may be older than some of them."""
+        given: dict[str, Any] = {
+            field.name: flags[field.name] for field in dataclasses.fields(cls) if field.name in flags
+        }
+        if given["every"] not in CALENDAR_UNITS:
+            given["timezone"] = None
+        given.update((name, tuple(value)) for name, value in given.items() if isinstance(value, list))
+        return cls(**given)
+
+    def check(self) -> None:
         if self.task == "regression":
             for name in ("input", "labels", "threshold"):
                 if getattr(self, name) not in (None, ()):
@@ -87,13 +103,17 @@ class Job:
         return None if self.window is None or _rows(self.window) else duration(self.window, "--window")
 
     @property
-    def period(self) -> timedelta | None:
+    def boundaries(self) -> Boundaries | None:
         if self.every is None:
             return None
+        if self.every in CALENDAR_UNITS:
+            return CalendarPeriods(self.every, ZoneInfo(self.timezone) if self.timezone else UTC)
+        if not self.every.strip()[:1].isdigit() or re.search(r"\d ?((?i:mo|q|y)|M\b)", self.every):
+            raise InputError(f"--every must be a duration such as 6h, or one of {', '.join(CALENDAR_UNITS)}")
         period = duration(self.every, "--every")
         if not period or period % timedelta(milliseconds=1):
             raise InputError(f"--every must be a whole number of milliseconds, not {brief(self.every)}")
-        return period
+        return EvenPeriods(period)
 
     def columns(self, *, truth: bool = True, predictions: bool = True) -> list[str]:
         """The columns to read. With --labels-from, the truth is in one log and the rest in the other."""

@@ -15,7 +15,8 @@ from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import LateLabels
 from streammetrics._cli.logs.block import BadRow, Block, LogError
 from streammetrics._cli.periods import Periods, Trend
-from streammetrics._cli.report import Report, moment, named_groups, stretch
+from streammetrics._cli.report import Report, named_groups, stretch
+from streammetrics._cli.shelf import Shelf
 from streammetrics._cli.values.interpreter import Arrays, Interpreter, Spelling, take
 from streammetrics._errors import InputError
 from streammetrics._serving.join import JoinStatus, Limits
@@ -60,10 +61,11 @@ class Monitor:
         classes = job.classes or ([] if job.kind == "labels" else self.interpreter.labels.classes)
         self.total = job.accumulator(classes)
         self.template = job.accumulator(classes, windowed=False)
-        period = job.period
-        self.periods = Periods(self.template, period, job.span) if period else None
+        boundaries = job.boundaries
+        shelf = None if self.policy.live else Shelf()  # `watch` keeps few periods, and saves them often
+        self.periods = Periods(self.template, boundaries, job.span, shelf) if boundaries else None
         timed = bool(job.time) or self.policy.live
-        self.trend = Trend(self.template, timed=timed) if self.policy.charts and not period else None
+        self.trend = Trend(self.template, timed=timed) if self.policy.charts and not boundaries else None
         # The page's curves need a sketch for each class, which is not among the default metrics.
         self.curves = None
         ranked = job.task == "multiclass" and job.kind != "labels" and len(classes) <= _MOST_CURVES
@@ -163,17 +165,17 @@ class Monitor:
                 report.start, report.end = stretch(sm.TimeWindow(span), now)
         return report
 
-    def report_period(self, end: float) -> Report:
+    def report_period(self, end: float, *, grouped: bool = True) -> Report:
         assert self.periods is not None
         start, accumulator = self.periods.ending_at(end)
-        return dataclasses.replace(self._report(accumulator), start=moment(start), end=moment(end))
+        return self._report(accumulator, grouped).covering(start, end, self.periods.boundaries.zone)
 
-    def _report(self, accumulator: sm.Accumulator) -> Report:
+    def _report(self, accumulator: sm.Accumulator, grouped: bool = True) -> Report:
         job = self.job
         title = job.task.capitalize() + (f", last {job.window}" if job.span else "")
         if job.window and not job.span:
             title += f", last {int(job.window):,} rows"
         if self.late_labels:
             self.join_status = self.late_labels.join.status(self._join_clock())
-        groups = named_groups(accumulator) if job.group else {}
+        groups = named_groups(accumulator) if job.group and grouped else {}
         return Report(title, accumulator.compute(), groups, self.skipped, self.policy.rules, join=self.join_status)

@@ -123,7 +123,12 @@ _MEASURING = (
     _count("--max-bins", 8192, "Distinct scores kept exactly, in each group and period. Fewer take less memory."),
     _column("--time", "When each row happened, as ISO 8601 or an epoch time."),
     click.option("--window", metavar="15m", help="Measure only the latest stretch of time, or this many rows."),
-    click.option("--every", metavar="1h", help="Report on each period of this length."),
+    click.option(
+        "--every",
+        metavar="1h",
+        callback=_parsed(lambda text: text.lower() if text.isalpha() else text),
+        help="Report on each period of this length, or on each day, week, month, quarter or year in --timezone.",
+    ),
     click.option("--labels-from", metavar="FILE", help="Take --true from this log, matching rows by --id."),
     _column("--id", "The column that both logs share."),
     _count("--max-pending", 1_000_000, "How many rows may wait for their match."),
@@ -141,7 +146,7 @@ _READING = (
         "--timezone",
         metavar="NAME",
         callback=_parsed(_zone),
-        help="For times with no offset, such as Europe/Paris. Default: UTC.",
+        help="For times with no offset and for calendar periods, such as Europe/Paris. Default: UTC.",
     ),
     _choice("--decimal", ("point", "comma"), "The decimal mark, where 1,234 could mean two things."),
 )

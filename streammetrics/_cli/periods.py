@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import abc
+import bisect
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,117 +12,164 @@ from datetime import timedelta
 import numpy as np
 
 import streammetrics as sm
+from streammetrics._cli.boundaries import MILLISECOND, Boundaries
+from streammetrics._cli.shelf import Shelf
 from streammetrics._cli.values.interpreter import Arrays, take
 from streammetrics._errors import InputError
 
 MOST_PERIODS = 100_000
-_MOST_PANES = 1000
+_LONGEST_WINDOW = 1000
+#: A pane is probably complete once this many rows have passed it by, and this many for each pane.
+_IDLE_ROWS, _IDLE_ROWS_PER_PANE = 200_000, 10
 _CHART_POINTS = 120
-_MILLISECOND = timedelta(milliseconds=1)
 _HOUR, _DAY = 3600, 86_400
 #: Widths that a chart's periods grow through. Each divides the next, so that periods merge whole.
 _SECONDS = (1, 5, 15, 60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, _DAY, 7 * _DAY, 28 * _DAY, 364 * _DAY)
 
 
-class Panes:
-    """An accumulator for each pane of time that has rows. Pane `n` starts `n * width` ms after the epoch."""
+def _milliseconds(seconds: np.ndarray) -> np.ndarray:
+    return np.rint(seconds * 1e6).astype(np.int64) // 1000
 
-    def __init__(self, template: sm.Accumulator, width: int) -> None:
+
+class Panes(abc.ABC):
+    """An accumulator for each pane of time that has rows, by its start in milliseconds since the epoch."""
+
+    def __init__(self, template: sm.Accumulator) -> None:
         self._template = template
-        self.width = width
-        self.panes: dict[int, sm.Accumulator] = {}
+        self._panes: dict[int, sm.Accumulator] = {}
         self._saved: dict[int, bytes] = {}
 
-    def add(self, arguments: Arrays, seconds: np.ndarray) -> None:
-        numbers = self._numbers(seconds)
-        if (np.diff(numbers) < 0).any():
-            order = np.argsort(numbers, kind="stable")
-            numbers, arguments = numbers[order], take(arguments, order)
-        edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
-        if len(self.panes.keys() | numbers[edges[:-1]].tolist()) > MOST_PERIODS:
-            raise InputError(f"the log has more than {MOST_PERIODS:,} periods. Choose a longer --every")
-        for start, stop in itertools.pairwise(edges):
-            self._pane(int(numbers[start])).update(**take(arguments, slice(start, stop)))
+    @abc.abstractmethod
+    def add(self, arguments: Arrays, seconds: np.ndarray) -> None: ...
 
-    def _numbers(self, seconds: np.ndarray) -> np.ndarray:
-        return np.rint(seconds * 1e6).astype(np.int64) // (self.width * 1000)
+    def put(self, start: int, accumulator: sm.Accumulator) -> None:
+        self._changing(start).merge(accumulator)
 
-    def _pane(self, number: int) -> sm.Accumulator:
+    def _update(self, arguments: Arrays, starts: np.ndarray) -> None:
+        if (np.diff(starts) < 0).any():
+            order = np.argsort(starts, kind="stable")
+            starts, arguments = starts[order], take(arguments, order)
+        edges = [0, *(np.flatnonzero(np.diff(starts)) + 1).tolist(), len(starts)]
+        for first, stop in itertools.pairwise(edges):
+            self._changing(int(starts[first])).update(**take(arguments, slice(first, stop)))
+
+    def _changing(self, start: int) -> sm.Accumulator:
         """A pane that is about to change."""
-        self._saved.pop(number, None)
-        if number not in self.panes:
-            self.panes[number] = self._template.copy()
-        return self.panes[number]
+        self._saved.pop(start, None)
+        if start not in self._panes:
+            self._panes[start] = self._template.copy()
+        return self._panes[start]
 
     def to_bytes(self) -> dict[int, bytes]:
         """Each pane's bytes. Few panes change between one save and the next, and only those are packed."""
-        self._saved = {number: self._saved.get(number) or pane.to_bytes() for number, pane in self.panes.items()}
+        self._saved = {start: self._saved.get(start) or pane.to_bytes() for start, pane in self._panes.items()}
         return self._saved
 
 
 class Periods(Panes):
-    """For --every. With a window, each period's report covers the window that ends with it."""
+    """For --every. With a `span`, each period's report covers the window that ends with it.
 
-    def __init__(self, template: sm.Accumulator, every: timedelta, span: timedelta | None) -> None:
-        step, length = every // _MILLISECOND, (span or every) // _MILLISECOND
-        super().__init__(template, math.gcd(step, length))
-        self._step, self._length = step // self.width, length // self.width
-        if self._length > _MOST_PANES:
-            raise InputError(f"--window may be at most {_MOST_PANES:,} times its common divisor with --every")
+    Panes are cut wherever a period or a window starts. With a `shelf`, idle ones wait there, and are not saved.
+    """
+
+    def __init__(
+        self, template: sm.Accumulator, boundaries: Boundaries, span: timedelta | None, shelf: Shelf | None = None
+    ) -> None:
+        super().__init__(template)
+        if span and span > _LONGEST_WINDOW * boundaries.length:
+            raise InputError(f"--window may be at most {_LONGEST_WINDOW:,} times as long as --every")
+        self.boundaries, self._span, self._shelf = boundaries, span and span // MILLISECOND, shelf
+        #: Of every pane, in order.
+        self._starts: list[int] = []
+        self._shelved: set[int] = set()
+        #: Shelved panes that the last report read. The next one's window is likely to need most of them.
+        self._borrowed: dict[int, sm.Accumulator] = {}
+        self._rows = 0
+        self._rows_when_changed: dict[int, int] = {}
+
+    def add(self, arguments: Arrays, seconds: np.ndarray) -> None:
+        moments = _milliseconds(seconds)
+        starts = self.boundaries.around(moments)[0]
+        if self._span:
+            starts = np.maximum(starts, self.boundaries.around(moments + self._span)[0] - self._span)
+        if len(np.union1d(starts[1:][np.diff(starts) != 0], [starts[0], *self._starts])) > MOST_PERIODS:
+            raise InputError(f"the log has more than {MOST_PERIODS:,} periods. Choose a longer --every")
+        self._rows += len(starts)
+        self._update(arguments, starts)
+        if self._shelf:
+            long_ago = self._rows - max(_IDLE_ROWS, _IDLE_ROWS_PER_PANE * len(self._starts))
+            for start in [each for each in self._panes if self._rows_when_changed[each] <= long_ago]:
+                self._shelf.put(start, self._panes.pop(start))
+                self._shelved.add(start)
+
+    def _changing(self, start: int) -> sm.Accumulator:
+        if start in self._shelved:
+            self._panes[start] = self._read(start)
+            self._shelved.remove(start)
+            self._borrowed.pop(start, None)
+        elif start not in self._panes:
+            bisect.insort(self._starts, start)
+        self._rows_when_changed[start] = self._rows
+        return super()._changing(start)
+
+    def _read(self, start: int) -> sm.Accumulator:
+        if self._shelf is None or start not in self._shelved:
+            return self._panes[start]
+        return self._borrowed[start] if start in self._borrowed else self._shelf.get(start)
 
     def ends(self) -> list[float]:
         """When each period that has rows ends, in order."""
-        stops = {(number // self._step + 1) * self._step for number in self.panes}
-        return [stop * self.width / 1000 for stop in sorted(stops)]
+        return (np.unique(self.boundaries.around(np.array(self._starts))[1]) / 1000).tolist() if self._starts else []
 
     def ending_at(self, end: float) -> tuple[float, sm.Accumulator]:
         """When the report that ends at `end` starts, and its accumulator."""
-        stop = round(end * 1000) // self.width
-        parts = [self.panes[number] for number in range(stop - self._length, stop) if number in self.panes]
-        merged = parts[0] if len(parts) == 1 else self._template.copy().merge(*parts)
-        return (stop - self._length) * self.width / 1000, merged
+        stop = round(end * 1000)
+        first = stop - self._span if self._span else self._period_start(stop)
+        chosen = self._starts[bisect.bisect_left(self._starts, first) : bisect.bisect_left(self._starts, stop)]
+        parts = [self._read(start) for start in chosen]
+        self._borrowed = {start: part for start, part in zip(chosen, parts, strict=True) if start in self._shelved}
+        return first / 1000, parts[0] if len(parts) == 1 else self._template.copy().merge(*parts)
 
-    def release(self, end: float) -> None:
-        """Drop the panes that the report ending at `end` was the last to need."""
-        stop = round(end * 1000) // self.width
-        for number in range(stop - self._length, min(stop, stop + self._step - self._length)):
-            self.panes.pop(number, None)
+    def _period_start(self, stop: int) -> int:
+        return int(self.boundaries.around(np.array([stop - 1]))[0][0])
 
     def keep_newest(self, count: int) -> None:
         """Drop the panes that the newest `count` periods do not need."""
         ends = self.ends()
         if len(ends) > count:
-            oldest = round(ends[-count] * 1000) // self.width - max(self._length, self._step)
-            self.panes = {number: pane for number, pane in self.panes.items() if number >= oldest}
+            stop = round(ends[-count] * 1000)
+            dropped = bisect.bisect_left(self._starts, min(self._period_start(stop), stop - (self._span or 0)))
+            for start in self._starts[:dropped]:
+                del self._panes[start], self._rows_when_changed[start]
+            del self._starts[:dropped]
 
 
 class Trend(Panes):
     """For charts. The panes widen as the log proves longer, so that there are never many."""
 
     def __init__(self, template: sm.Accumulator, *, timed: bool) -> None:
-        super().__init__(template, 1000)
+        super().__init__(template)
         self.timed = timed
+        self.width = 1000
 
     def add(self, arguments: Arrays, seconds: np.ndarray) -> None:
         """Where the log has no times, `seconds` are row numbers."""
-        while self._too_fine(seconds):
+        moments = _milliseconds(seconds)
+        extremes = [int(moments.min()), int(moments.max()), *self._panes]
+        while max(extremes) // self.width - min(extremes) // self.width >= _CHART_POINTS:
             wider = next((1000 * width for width in _SECONDS if 1000 * width > self.width), 0)
-            factor = wider // self.width if wider and self.timed else 2
-            narrow, self.panes, self.width = self.panes, {}, self.width * factor
-            for number, pane in narrow.items():
-                self._pane(number // factor).merge(pane)
-        super().add({name: values for name, values in arguments.items() if name != "group"}, seconds)
-
-    def _too_fine(self, seconds: np.ndarray) -> bool:
-        extremes = [*self._numbers(np.array([seconds.min(), seconds.max()])).tolist(), *self.panes]
-        return max(extremes) - min(extremes) >= _CHART_POINTS
+            narrow, self._panes, self.width = self._panes, {}, wider if wider and self.timed else 2 * self.width
+            for start, pane in narrow.items():
+                self.put(start - start % self.width, pane)
+        ungrouped = {name: values for name, values in arguments.items() if name != "group"}
+        self._update(ungrouped, moments - moments % self.width)
 
     def points(self, fewest_rows: int) -> Iterator[tuple[float, float, sm.Accumulator]]:
         """The start, end and accumulator of runs of panes that hold enough rows to be worth a point."""
-        numbers = sorted(self.panes)
-        rows = sum(pane.compute().count for pane in self.panes.values())
-        run = max(1, min(len(numbers) // 8, math.ceil(fewest_rows * len(numbers) / max(rows, 1))))
-        for index in range(0, len(numbers), run):
-            chosen = numbers[index : index + run]
-            merged = self._template.copy().merge(*(self.panes[number] for number in chosen))
-            yield chosen[0] * self.width / 1000, (chosen[-1] + 1) * self.width / 1000, merged
+        starts = sorted(self._panes)
+        rows = sum(pane.compute().count for pane in self._panes.values())
+        run = max(1, min(len(starts) // 8, math.ceil(fewest_rows * len(starts) / max(rows, 1))))
+        for index in range(0, len(starts), run):
+            chosen = starts[index : index + run]
+            merged = self._template.copy().merge(*(self._panes[start] for start in chosen))
+            yield chosen[0] / 1000, (chosen[-1] + self.width) / 1000, merged

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 import streammetrics as sm
@@ -64,6 +64,14 @@ class Report:
     end: datetime | None = None
     late: int | None = None
     join: Mapping[str, int] | None = None
+
+    def covering(self, start: float, end: float, zone: tzinfo) -> Report:
+        return dataclasses.replace(self, start=moment(start).astimezone(zone), end=moment(end).astimezone(zone))
+
+    @property
+    def zone(self) -> tzinfo:
+        """The zone in which its times are told."""
+        return (self.start and self.start.tzinfo) or UTC
 
     @functools.cached_property
     def headlines(self) -> list[str]:

@@ -7,16 +7,16 @@ hold the bytes of the accumulators and of the join.
 from __future__ import annotations
 
 import dataclasses
-import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import streammetrics as sm
 from streammetrics._cli.alerts import Tracker
+from streammetrics._cli.job import Job
 from streammetrics._cli.logs.follow import Follower
 from streammetrics._cli.monitor import Monitor
 from streammetrics._cli.periods import Panes
@@ -55,11 +55,10 @@ class Watched:
         blobs = {"total": monitor.total.to_bytes()}
         for name, panes in _panes(monitor).items():
             parts = panes.to_bytes()
-            header[name] = {
-                "width": panes.width,
-                "panes": [[number, len(part)] for number, part in parts.items()],
-            }
+            header[name] = {"panes": [[start, len(part)] for start, part in parts.items()]}
             blobs[name] = b"".join(parts.values())
+        if monitor.trend:
+            header["trend"]["width"] = monitor.trend.width
         if monitor.late_labels:
             blobs["join"] = monitor.late_labels.join.to_bytes()
         arrays = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
@@ -71,7 +70,7 @@ class Watched:
             if found is None:
                 raise FormatError("it holds a saved accumulator, not the state of `watch`")
             with container.damage_as_format_error():
-                difference = _difference(found[0]["job"], dataclasses.asdict(self.monitor.job))
+                difference = _difference(Job.from_flags(found[0]["job"]), self.monitor.job)
                 if not difference:
                     self._restore(*found)
         except FormatError as error:
@@ -83,17 +82,14 @@ class Watched:
         monitor = self.monitor
         monitor.interpreter.restore(header["converter"])
         monitor.begin()
-        total = sm.from_bytes(blobs["total"])
-        monitor.total._settings.check_same(total._settings)
-        monitor.total = total
+        monitor.total.load_state_dict(sm.from_bytes(blobs["total"]).state_dict())
         monitor.skipped, monitor.position = int(header["skipped"]), int(header["position"])
         monitor.newest, self.reported = _or_earliest(header["newest"]), _or_earliest(header["reported"])
         for name, panes in _panes(monitor).items():
-            if name in header:  # --report may be new to this run
-                panes.width, start = int(header[name]["width"]), 0
-                for number, length in header[name]["panes"]:
-                    panes.panes[int(number)] = sm.from_bytes(blobs[name][start : start + length])
-                    start += length
+            for start, accumulator in _stored_panes(header, blobs, name):
+                panes.put(start, accumulator)
+        if monitor.trend and "trend" in header:  # --report may be new to this run
+            monitor.trend.width = int(header["trend"]["width"])
         if monitor.late_labels:
             monitor.late_labels.join = MemoryJoin.from_bytes(blobs["join"], monitor.policy.limits)
         for name, follower in self.followers.items():
@@ -102,16 +98,36 @@ class Watched:
         self.tracker.restore(header["alerts"])
 
 
-def saved_total(data: bytes) -> tuple[sm.Accumulator, Mapping[str, int] | None]:
-    """The accumulator in a state file or a saved one, with the bad rows in its `skipped`, and the join's counts."""
+class Saved(NamedTuple):
+    """What `show` prints."""
+
+    #: With the bad rows in its `skipped`.
+    total: sm.Accumulator
+    join: Mapping[str, int] | None = None
+    #: These two are of a state file that was made with --every.
+    job: Job | None = None
+    panes: Sequence[tuple[int, sm.Accumulator]] = ()
+
+
+def read_saved(data: bytes) -> Saved:
+    """A state file, or a saved accumulator."""
     found = _unpack(data)
     if found is None:
-        return sm.from_bytes(data), None
+        return Saved(sm.from_bytes(data))
     header, blobs = found
     with container.damage_as_format_error():
-        total = sm.from_bytes(blobs["total"])
+        total, job = sm.from_bytes(blobs["total"]), Job.from_flags(header["job"])
         total._state.skipped += int(header["skipped"])
-        return total, header["join"]
+        panes = list(_stored_panes(header, blobs, "periods"))
+        return Saved(total, header["join"], job if job.boundaries else None, panes)
+
+
+def _stored_panes(header: dict[str, Any], blobs: dict[str, bytes], name: str) -> Iterator[tuple[int, sm.Accumulator]]:
+    offset = 0
+    for key, length in header[name]["panes"] if name in header else ():
+        start = key * header[name]["width"] if header["version"] == 1 else key  # which numbered its panes
+        yield int(start), sm.from_bytes(blobs[name][offset : offset + length])
+        offset += length
 
 
 def _unpack(data: bytes) -> tuple[dict[str, Any], dict[str, bytes]] | None:
@@ -124,11 +140,11 @@ def _unpack(data: bytes) -> tuple[dict[str, Any], dict[str, bytes]] | None:
     return header["watch"], {name: array.tobytes() for name, array in arrays.items()}
 
 
-def _difference(stored: dict[str, Any], given: dict[str, Any]) -> str | None:
-    for name, value in json.loads(json.dumps(given)).items():
-        if stored[name] != value:
+def _difference(stored: Job, given: Job) -> str | None:
+    for name, value in dataclasses.asdict(stored).items():
+        if value != getattr(given, name):
             flag = "--" + name.replace("_", "-")
-            before = ",".join(stored[name]) if isinstance(stored[name], list) else stored[name]
+            before = ",".join(value) if isinstance(value, tuple) else value
             note = " (the metric of each --alert counts as one of them)" if name == "metrics" else ""
             return (f"no {flag}" if before in (None, "") else f"{flag} {brief(before)}") + note
     return None

@@ -25,6 +25,8 @@ def test_waiting_predictions_periods_groups_and_a_firing_alert(cli, watch):
     write("labels", "id;truth\n" + logs.label_lines(row for row in requests[:160] if not row["late"]))
     append("labels", logs.label_lines(row for n, row in enumerate(requests) if n >= 160 or row["late"]))
     shutil.copy(FIXTURES / "watch-1-joined.state", "state")
+    kept = [(each["end"][:10], each["count"]) for each in cli("show state --json").json["periods"]]
+    assert kept == [("2024-05-02", 36), ("2024-05-03", 72), ("2024-05-04", 72), ("2024-05-05", 72)]
     lines = watch(iter([lambda line: line["join"]["matched"] == 200]), logs.JOINED, "--state state").lines
 
     assert lines[-1]["join"] == {"matched": 200, "pending": 0, "expired": 0, "duplicate": 0}

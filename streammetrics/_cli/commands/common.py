@@ -15,6 +15,7 @@ from streammetrics._cli.late_labels import JOIN_BLOCK_BYTES
 from streammetrics._cli.logs.block import BLOCK_BYTES
 from streammetrics._cli.logs.files import display_name
 from streammetrics._cli.monitor import Monitor, Policy
+from streammetrics._cli.periods import MOST_PERIODS
 from streammetrics._cli.report import Report
 from streammetrics._cli.values.interpreter import Spelling
 from streammetrics._errors import InputError
@@ -35,7 +36,8 @@ def make_monitor(options: dict[str, Any], warn: Callable[[str], None], *, live: 
     if bool(options["labels_from"]) != bool(options["id"]):
         raise InputError("--labels-from and --id go together")
     warnings.showwarning = lambda message, *place, **more: warn(str(message).replace("y_pred", "--pred"))
-    job = Job(**{field.name: options[field.name] for field in dataclasses.fields(Job)})
+    job = Job.from_flags(options)
+    job.check()
     if not live and not job.time and (job.every or job.span):
         raise InputError(f"--{'every' if job.every else 'window'} needs --time, the column that says when")
     rules = tuple(dict.fromkeys(options["alert"]))
@@ -68,6 +70,13 @@ def sources(paths: Sequence[str], options: dict[str, Any], job: Job) -> dict[str
 
 def with_alerts(report: Report) -> Report:
     return dataclasses.replace(report, alerts=firing(report.rules, report.result, report.groups))
+
+
+def periods_in_brief(monitor: Monitor, most: int = MOST_PERIODS) -> list[Report]:
+    """The latest periods for tables and charts, without their groups, which would hold most of the memory."""
+    ends = monitor.periods.ends()[-most:] if monitor.periods else []
+    reports = (monitor.report_period(end, grouped=bool(monitor.policy.rules)) for end in ends)
+    return [dataclasses.replace(with_alerts(report), groups={}) for report in reports]
 
 
 def write_files(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import collections
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
@@ -14,32 +14,34 @@ import streammetrics as sm
 from streammetrics._cli.commands.common import with_alerts
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
+from streammetrics._cli.periods import Periods
 from streammetrics._cli.report import Report, named_groups, stretch
-from streammetrics._cli.state import saved_total
+from streammetrics._cli.state import Saved, read_saved
 from streammetrics._errors import FormatError, InputError, MergeError, brief
 from streammetrics._serving.reading import StoreReader, is_store
 from streammetrics._settings.windows import TimeWindow, timed
 
 
-class _Saved(NamedTuple):
-    source: str
-    accumulator: sm.Accumulator
-    join: Mapping[str, int] | None
-
-
 def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
     """Returns whether an alert fired."""
-    first = _load(locations[0], options["name"])
-    total, sources = first.accumulator, [first.source]
-    joined = collections.Counter(first.join)
+    source, first = _load(locations[0], options["name"])
+    total, sources, joined = first.total, [source], collections.Counter(first.join)
+    periods = _empty_periods(first)
+    _add_panes(periods, first)
     for location in locations[1:]:
-        saved = _load(location, options["name"])
+        source, saved = _load(location, options["name"])
         try:
-            total.merge(saved.accumulator)
+            total.merge(saved.total)
         except MergeError as error:
-            raise MergeError(f"{saved.source} cannot be merged with {first.source}: {error}") from None
+            raise MergeError(f"{source} cannot be merged with {sources[0]}: {error}") from None
+        if periods and first.job and (not saved.job or saved.job.boundaries != first.job.boundaries):
+            terminal.warn(
+                terminal.console(stderr=True), f"{source} lacks the periods of {sources[0]}, so none are shown"
+            )
+            periods = None
+        _add_panes(periods, saved)
         joined.update(saved.join)
-        sources.append(saved.source)
+        sources.append(source)
 
     settings, result, groups = total._settings, total.compute(), named_groups(total)
     rules = tuple(dict.fromkeys(options["alert"]))
@@ -62,25 +64,49 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
             report.start, report.end = stretch(window, time.time())
         elif panes := total.history():
             report.start, report.end = stretch(window, (panes[-1][0] + window.step / 2).timestamp())
+    by_period = list(_period_reports(report, periods)) if periods else []
     if options["save"]:
         total.save(options["save"])
     if options["report"]:
-        _write_page(options["report"], sources, report, total)
+        _write_page(options["report"], sources, report, by_period, total)
     if options["json"]:
-        click.echo(to_line(report))
+        click.echo(to_line(report, by_period))
     else:
-        terminal.print_report(terminal.console(), report, [])
+        terminal.print_report(terminal.console(), report, by_period)
     return bool(report.alerts)
 
 
-def _load(location: str, name: str | None) -> _Saved:
+def _empty_periods(saved: Saved) -> Periods | None:
+    if not (saved.panes and saved.job and saved.job.boundaries):
+        return None
+    template = saved.panes[0][1].copy()
+    template.reset()
+    return Periods(template, saved.job.boundaries, saved.job.span)
+
+
+def _add_panes(periods: Periods | None, saved: Saved) -> None:
+    if periods:
+        for start, accumulator in saved.panes:
+            periods.put(start, accumulator)
+
+
+def _period_reports(whole: Report, periods: Periods) -> Iterator[Report]:
+    """Alerts are not checked in these, or one bad day would fail every check for a year."""
+    for end in periods.ends():
+        start, accumulator = periods.ending_at(end)
+        groups = named_groups(accumulator) if whole.groups else {}
+        report = Report(whole.title, accumulator.compute(), groups, whole.skipped, whole.rules)
+        yield report.covering(start, end, periods.boundaries.zone)
+
+
+def _load(location: str, name: str | None) -> tuple[str, Saved]:
     if not is_store(location):
         with click.open_file(location, "rb") as file:
             start = file.read(2)  # so that a long log, given by mistake, is not read whole
             try:
                 if start != b"PK":
                     raise FormatError("this is not a saved accumulator or a store. For a log, use `eval`")
-                return _Saved(location, *saved_total(start + file.read()))
+                return location, read_saved(start + file.read())
             except FormatError as error:
                 raise FormatError(f"{location}: {error}") from None
     store = StoreReader(location)
@@ -90,14 +116,14 @@ def _load(location: str, name: str | None) -> _Saved:
         wanted = "no single accumulator" if name is None else f"nothing named {brief(name)}"
         raise InputError(f"{store.address} holds {wanted}. {advice}")
     pooled = store.read(name or names[0])
-    return _Saved(store.address, pooled.accumulator, pooled.join_status)
+    return store.address, Saved(pooled.accumulator, pooled.join_status)
 
 
-def _write_page(path: Path, sources: list[str], report: Report, total: sm.Accumulator) -> None:
+def _write_page(path: Path, sources: list[str], report: Report, periods: list[Report], total: sm.Accumulator) -> None:
     from streammetrics._cli.output import charts, page  # matplotlib is slow to load
 
-    window, points = total._settings.window, []
-    if isinstance(window, TimeWindow):
+    window, points = total._settings.window, page.period_points(periods)
+    if isinstance(window, TimeWindow) and not points:
         step = window.step.total_seconds()
         points = [charts.Point(at.timestamp(), at.timestamp() + step, result) for at, result in total.history()]
-    page.write_page(path, sources, report, [], points)
+    page.write_page(path, sources, report, periods, points)

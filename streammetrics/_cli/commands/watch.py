@@ -15,7 +15,7 @@ import click
 from rich.live import Live
 
 from streammetrics._cli.alerts import Tracker
-from streammetrics._cli.commands.common import make_monitor, sources, with_alerts, write_files
+from streammetrics._cli.commands.common import make_monitor, periods_in_brief, sources, with_alerts, write_files
 from streammetrics._cli.logs.follow import follow
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
@@ -26,7 +26,8 @@ from streammetrics._cli.state import Watched
 # many blocks. Time alone would not do, since compiling kernels can use it all.
 _BACKLOG_SECONDS, _BACKLOG_TURNS = 1, 16
 _POLL_SECONDS = 0.05
-_PERIODS_KEPT = 200
+#: More than a year of days.
+_PERIODS_KEPT = 400
 
 
 class _Pace:
@@ -168,8 +169,7 @@ class _Watch:
             self._live.update(view, refresh=True)
 
     def _periods(self, most: int = _PERIODS_KEPT) -> list[Report]:
-        ends = self._monitor.periods.ends()[-most:] if self._monitor.periods else []
-        return [with_alerts(self._monitor.report_period(end)) for end in ends]
+        return periods_in_brief(self._monitor, most)
 
     def _save(self) -> None:
         if self._state and self._unsaved:

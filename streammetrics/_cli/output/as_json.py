@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import streammetrics as sm
@@ -11,19 +12,28 @@ from streammetrics._cli.alerts import Alert, interval
 from streammetrics._cli.report import Report
 
 
-def to_line(report: Report) -> str:
-    line: dict[str, Any] = {"count": report.result.count, "skipped": report.skipped}
-    if report.start and report.end:
-        line |= {"start": report.start.isoformat(), "end": report.end.isoformat()}
+def to_line(report: Report, periods: Sequence[Report] = ()) -> str:
+    line: dict[str, Any] = {"count": report.result.count, "skipped": report.skipped, **_stretch(report)}
     if report.late is not None:
         line["late"] = report.late
-    line |= _figures(report.result)
-    line["groups"] = {name: {"count": group.count, **_figures(group)} for name, group in report.groups.items()}
+    line |= _figures(report.result) | _groups(report)
     if report.join is not None:
         line["join"] = dict(report.join)
     if report.rules:
         line["alerts"] = list(map(_alert, report.alerts))
+    if periods:
+        line["periods"] = [
+            {"count": each.result.count, **_stretch(each), **_figures(each.result), **_groups(each)} for each in periods
+        ]
     return json.dumps(line, allow_nan=False)
+
+
+def _stretch(report: Report) -> dict[str, str]:
+    return {"start": report.start.isoformat(), "end": report.end.isoformat()} if report.start and report.end else {}
+
+
+def _groups(report: Report) -> dict[str, Any]:
+    return {"groups": {name: {"count": group.count, **_figures(group)} for name, group in report.groups.items()}}
 
 
 def _number(value: float) -> float | None:

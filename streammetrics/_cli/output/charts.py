@@ -7,6 +7,7 @@ import io
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from datetime import tzinfo
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -63,17 +64,18 @@ def curves(result: sm.Result, ranked: sm.Result) -> Iterator[Chart]:
             yield Chart(title, _address(axes))
 
 
-def trend(points: Sequence[Point], metric: str, rules: Sequence[Rule], *, timed: bool) -> Chart:
+def trend(points: Sequence[Point], metric: str, rules: Sequence[Rule], zone: tzinfo | None) -> Chart:
+    """With no `zone`, the points are in rows."""
     middles: Any = [(point.start + point.end) / 2 for point in points]
     ends = np.array([interval(point.result, metric) or (math.nan, math.nan) for point in points])
     with matplotlib.rc_context(_STYLE):
         axes = Figure((3.6, 2.2), layout="constrained").subplots()
-        if timed:
+        if zone:
             middles = list(map(moment, middles))
             if middles[-1].year > 9000:  # a margin could pass the last year that matplotlib knows
                 axes.set_xmargin(0)
-            locator = dates.AutoDateLocator(minticks=2, maxticks=6)
-            axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+            locator = dates.AutoDateLocator(zone, minticks=2, maxticks=6)
+            axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, zone))
         else:
             axes.xaxis.set(major_locator=ticker.MaxNLocator(4), major_formatter=ticker.EngFormatter(sep=""))
             axes.set_xlabel("row")

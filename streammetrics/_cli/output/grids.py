@@ -109,7 +109,7 @@ def periods(reports: Sequence[Report], most: int) -> Grid | None:
         rows.append([start, *cells, *(figure(result[other]) for other in others)])
     title = "By period" if len(shown) == len(reports) else f"The last {len(shown):,} periods"
     flagged = {index for index, report in enumerate(shown) if any(alert.firing for alert in report.alerts)}
-    return Grid(title, ["from (UTC)", "rows", lead, "95% interval", *others], rows, flagged)
+    return Grid(title, [f"from ({shown[0].zone})", "rows", lead, "95% interval", *others], rows, flagged)
 
 
 def _firing(report: Report) -> set[tuple[str, str | None]]:

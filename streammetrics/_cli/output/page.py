@@ -52,6 +52,7 @@ def write_page(
     if len(alerts) > _MOST_ALERTS:
         alerts[_MOST_ALERTS:] = [f"and {len(alerts) - _MOST_ALERTS:,} more"]
     counts = grids.matrix(report.result)
+    zone = (periods[0] if periods else report).zone if timed else None
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.render(
@@ -65,8 +66,8 @@ def write_page(
         confusion=grids.confusion(report.result),
         shares=None if counts is None else counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300),
         curves=list(charts.curves(report.result, ranked or report.result)),
-        trend_title="Over time (UTC)" if timed else "Along the log",
-        trends=[charts.trend(points, name, report.rules, timed=timed) for name in report.headlines if len(points) > 1],
+        trend_title=f"Over time ({zone})" if timed else "Along the log",
+        trends=[charts.trend(points, name, report.rules, zone) for name in report.headlines if len(points) > 1],
         classes=grids.classes(report.result),
         groups=grids.groups(report, _MOST_GROUPS),
         periods=grids.periods(periods, _MOST_PERIODS),

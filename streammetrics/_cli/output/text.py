@@ -28,7 +28,7 @@ def span(ends: tuple[float, float] | None) -> str:
 
 
 def times(moments: list[datetime]) -> list[str]:
-    """Moments in UTC, all cut to the least detail that loses nothing."""
+    """Moments in their own zone, all cut to the least detail that loses nothing."""
     length = 23
     if not any(moment.microsecond for moment in moments):
         length = 19 if any(moment.second for moment in moments) else 16
@@ -46,7 +46,7 @@ def summary(report: Report) -> str:
     if report.late:
         parts.append(f"{report.late:,} late")
     if report.start and report.end:
-        parts.append("{} to {} UTC".format(*times([report.start, report.end])))
+        parts.append("{} to {} {}".format(*times([report.start, report.end]), report.zone))
     return f"{report.title}: {', '.join(parts)}"
 
 
