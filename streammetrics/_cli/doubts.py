@@ -6,18 +6,33 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streammetrics._cli.job import Job
+from streammetrics._cli.alerts import interval
+from streammetrics._cli.monitor import Monitor
 from streammetrics._cli.report import Report
 from streammetrics._cli.values.labels import folded
 from streammetrics._errors import brief
 from streammetrics._inputs.keys import Label
 
 
-def doubts(job: Job, report: Report) -> Iterator[str]:
+def reversed_scores(monitor: Monitor, report: Report) -> Iterator[str]:
+    """Where names do not say which of two scores is the positive class's, only the outcome can."""
     result = report.result
+    metric = next((name for name in ("roc_auc", "balanced_accuracy", "accuracy") if name in result), None)
+    if not (monitor.interpreter.saw_pairs and metric and result[metric] < 0.5):
+        return
+    if not any(end >= 0.5 for end in interval(result, metric) or ()):
+        yield (
+            f"{metric} is below chance. The second of two scores is taken for the positive class's: "
+            "if it is the first, give --pred that one alone"
+        )
+
+
+def doubts(monitor: Monitor, report: Report) -> Iterator[str]:
+    job, result = monitor.job, report.result
+    yield from reversed_scores(monitor, report)
     if not result.count:
         yield "no rows were counted"
-    elif job.task == "multiclass" and not job.classes and job.kind == "labels":
+    elif job.profile.truth == "class" and monitor.interpreter.labels.learning:
         actual, predicted = result.tp + result.fn > 0, result.tp + result.fp > 0
         if result.weight and not (actual & predicted).any():
             truth, guess = (brief(result.labels[np.argmax(seen)]) for seen in (actual, predicted))

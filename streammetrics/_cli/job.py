@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from datetime import UTC, timedelta
@@ -11,7 +12,9 @@ from zoneinfo import ZoneInfo
 
 import streammetrics as sm
 from streammetrics._cli.boundaries import CALENDAR_UNITS, Boundaries, CalendarPeriods, EvenPeriods
-from streammetrics._cli.values.labels import as_label, folded, labels_from_columns
+from streammetrics._cli.tasks import TASKS, TaskProfile
+from streammetrics._cli.values.column_names import check_order, spellings
+from streammetrics._cli.values.labels import as_label
 from streammetrics._errors import InputError, brief
 from streammetrics._inputs.keys import Label
 from streammetrics._inputs.times import duration
@@ -52,50 +55,56 @@ class Job:
         return cls(**given)
 
     def check(self) -> None:
-        if self.task == "regression":
-            for name in ("input", "labels", "threshold"):
-                if getattr(self, name) not in (None, ()):
-                    raise InputError(f"--{name} does not apply to --task regression")
-        elif self.n_features is not None:
-            raise InputError("--n-features applies to --task regression")
-        if self.task == "multiclass" and self.threshold is not None:
-            raise InputError("--threshold does not apply to --task multiclass")
+        """Refuse flags that do not go together."""
+        for name in ("input", "labels", "threshold", "n_features"):
+            if name not in self.profile.flags and getattr(self, name) not in (None, ()):
+                takers = " or ".join(task for task, profile in TASKS.items() if name in profile.flags)
+                flag = "--" + name.replace("_", "-")
+                raise InputError(f"{flag} does not apply to --task {self.task}. It applies to --task {takers}")
         if self.threshold is not None and self.kind == "labels":
             raise InputError("--threshold applies to scores: add --input probabilities, logits or scores")
-        if self.task == "binary" and len(self.labels) not in (0, 2):
-            raise InputError("--task binary takes two --labels: the negative one, then the positive one")
+        if self.profile.two_sided and len(self.classes) != 2:
+            raise InputError(f"--task {self.task} takes two --labels: the negative one, then the positive one")
         if len(self.pred) > 1:
-            if self.task == "regression" or self.kind == "labels":
+            if self.kind == "labels":
                 raise InputError("--pred takes several columns only when they are the scores of classes")
-            if len(self.pred) != len(self.classes):
-                raise InputError(f"--pred names {len(self.pred)} columns, for {len(self.classes)} classes")
-            self._check_order()
+            self.check_columns("--pred", self.pred)
         if self.every and self.window and self.span is None:
             raise InputError("--every goes with a --window of time, not one of rows")
 
-    def _check_order(self) -> None:
-        named, classes = (list(map(folded, each)) for each in (labels_from_columns(self.pred), self.classes))
-        if self.labels and all(isinstance(label, int) for label in named):
-            return  # the numbers in p_0 and p_1 may be positions
-        if named != classes and set(named) == set(classes):
-            raise InputError(
-                f"--pred names the scores of {brief(named)}, but the classes are in the order {brief(self.classes)}. "
-                "List the columns in that order"
-            )
+    def check_columns(self, flag: str, names: tuple[str, ...]) -> bool:
+        """There must be one for each class, in order. Returns whether their names show that."""
+        if len(names) != len(self.classes):
+            raise InputError(f"{flag} names {len(names)} columns, for {len(self.classes)} classes")
+        return check_order(flag, names, self.classes, listed=bool(self.labels))
 
     @property
-    def kind(self) -> str:
-        """What the predictions are."""
-        return self.input or ("probabilities" if len(self.pred) > 1 else "labels")
+    def profile(self) -> TaskProfile:
+        return TASKS[self.task]
+
+    @property
+    def kind(self) -> Any:
+        """What the predictions are: "labels" if they are like the truth, or a kind of score."""
+        return self.input or ("probabilities" if len(self.pred) > 1 and "input" in self.profile.flags else "labels")
+
+    @property
+    def scores_each_class(self) -> bool:
+        """Whether a prediction must have a score for every class."""
+        return self.kind != "labels" and not self.profile.two_sided
+
+    @functools.cached_property
+    def spellings(self) -> list[list[Label]]:
+        """The classes as the flags give them. Where columns do, the log will tell which spelling is right."""
+        if self.labels:
+            return [[as_label(label) for label in self.labels]]
+        if self.profile.two_sided:
+            return [[0, 1]]
+        return spellings(self.pred) if len(self.pred) > 1 else [[]]
 
     @property
     def classes(self) -> list[Label]:
         """The classes, or none where the log must tell."""
-        if self.labels:
-            return [as_label(label) for label in self.labels]
-        if self.task == "binary":
-            return [0, 1]
-        return labels_from_columns(self.pred) if len(self.pred) > 1 else []
+        return self.spellings[0]
 
     @property
     def span(self) -> timedelta | None:
@@ -127,17 +136,7 @@ class Job:
             span = self.span
             clock: Any = "event" if self.time else "wall"
             common["window"] = sm.RowWindow(int(self.window)) if span is None else sm.TimeWindow(span, clock=clock)
-        kind: Any = self.kind
-        if self.task == "regression":
-            return sm.Regression(n_features=self.n_features, **common)
-        if self.task == "binary":
-            return sm.Binary(kind, labels=(classes[0], classes[1]), threshold=self.threshold, **common)
-        top_k = [int(match[1]) for name in self.metrics if (match := re.fullmatch(r"top_(\d+)_accuracy", name))]
-        # Where the length of a list will tell the number of classes, any number does until then.
-        labels = classes or (None if kind == "labels" else max([2, *top_k]) + 1)
-        if classes and classes == list(range(len(classes))):
-            labels = len(classes)
-        return sm.Multiclass(labels, input=kind, top_k=tuple(sorted(set(top_k))), **common)
+        return self.profile.build(self, classes, common)
 
 
 def _rows(window: str) -> bool:

@@ -46,6 +46,7 @@ class Monitor:
         self.skipped = self.position = 0
         self.newest = -math.inf
         self._warnings, self._warnings_since = 0, time.monotonic()
+        self._told: set[str] = set()
         self.late_labels = None
         #: As of the last report. Other threads read this, and never the join itself.
         self.join_status: JoinStatus | None = None
@@ -58,7 +59,7 @@ class Monitor:
     def begin(self) -> None:
         """Make the empty accumulators, for the classes that are known by now."""
         job = self.job
-        classes = job.classes or ([] if job.kind == "labels" else self.interpreter.labels.classes)
+        classes = self.interpreter.fixed_classes
         self.total = job.accumulator(classes)
         self.template = job.accumulator(classes, windowed=False)
         boundaries = job.boundaries
@@ -68,16 +69,18 @@ class Monitor:
         self.trend = Trend(self.template, timed=timed) if self.policy.charts and not boundaries else None
         # The page's curves need a sketch for each class, which is not among the default metrics.
         self.curves = None
-        ranked = job.task == "multiclass" and job.kind != "labels" and len(classes) <= _MOST_CURVES
+        ranked = job.scores_each_class and len(classes) <= _MOST_CURVES
         if ranked and self.policy.charts and not self.policy.live:
             self.curves = dataclasses.replace(job, metrics=("roc_auc_macro",)).accumulator(classes)
 
     def add(self, block: Block, *, labels: bool = False) -> None:
         """Count a block of the log or, if `labels`, of the log of labels."""
         if len(block.lines):
-            awaited = self.interpreter.awaits_classes
-            batch = self.interpreter.convert(block, truth=labels or not self.job.id, predictions=not labels)
-            if awaited and not self.interpreter.awaits_classes:
+            classes, truth = self.interpreter.fixed_classes, labels or not self.job.id
+            if truth and not self.position:
+                self.interpreter.respell_classes(block)
+            batch = self.interpreter.convert(block, truth=truth, predictions=not labels)
+            if self.interpreter.fixed_classes != classes:
                 self.begin()
             if self.policy.live and not labels and "time" not in batch:
                 batch["time"] = np.full(len(batch["line"]), time.time())
@@ -85,6 +88,13 @@ class Monitor:
                 batch = self.late_labels.add(batch, self._join_clock())
             self._count(batch, block)
         self._deal_with_rejects(block)
+        for line, text in block.doubts[:_MOST_WARNINGS]:
+            self.warn_once(text, f"{block.place(line)}: ")
+
+    def warn_once(self, text: str, place: str = "") -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self._warn(place + text)
 
     def _join_clock(self) -> float:
         """A finished log does not say when its labels came, so no time passes while it is read."""
@@ -113,7 +123,7 @@ class Monitor:
         arguments: Arrays = {
             name: batch[name] for name in ("y_true", "y_pred", "sample_weight", "group") if name in batch
         }
-        if self.job.task != "regression":
+        if self.job.profile.truth == "class":
             for name in ("y_true", "y_pred") if self.job.kind == "labels" else ("y_true",):
                 arguments[name] = self.interpreter.labels.decode(arguments[name])
         return arguments

@@ -18,6 +18,7 @@ import click
 from streammetrics import __version__
 from streammetrics._cli.alerts import Rule
 from streammetrics._cli.failures import exit_status
+from streammetrics._cli.tasks import TASKS
 
 _Decorator = Callable[[Any], Any]
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -89,7 +90,7 @@ def _count(flag: str, default: int, help: str) -> _Decorator:
 
 
 _MEASURING = (
-    _choice("--task", ("binary", "multiclass", "regression"), "What the model predicts.", required=True),
+    _choice("--task", list(TASKS), "What the model predicts.", required=True),
     _column("--true", "The true label or value. A nested field is a.b.c.", required=True),
     _list(
         "--pred",

@@ -31,7 +31,7 @@ def run(paths: Sequence[str], options: dict[str, Any]) -> bool:
     _read(logs, monitor, errors)
 
     report = with_alerts(monitor.report())
-    for doubt in doubts(monitor.job, report):
+    for doubt in doubts(monitor, report):
         warn(doubt)
     periods = [] if options["json"] and not options["report"] else periods_in_brief(monitor)
     write_files(paths, options, monitor, report, periods)

@@ -16,6 +16,7 @@ from rich.live import Live
 
 from streammetrics._cli.alerts import Tracker
 from streammetrics._cli.commands.common import make_monitor, periods_in_brief, sources, with_alerts, write_files
+from streammetrics._cli.doubts import reversed_scores
 from streammetrics._cli.logs.follow import follow
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
@@ -26,6 +27,7 @@ from streammetrics._cli.state import Watched
 # many blocks. Time alone would not do, since compiling kernels can use it all.
 _BACKLOG_SECONDS, _BACKLOG_TURNS = 1, 16
 _POLL_SECONDS = 0.05
+_FEWEST_TO_DOUBT = 100
 #: More than a year of days.
 _PERIODS_KEPT = 400
 
@@ -131,6 +133,8 @@ class _Watch:
             fingerprint = (monitor.position, report.result.count, report.skipped, report.join)
             if fingerprint != self._shown:
                 self._shown = fingerprint
+                for doubt in reversed_scores(monitor, report) if report.result.count >= _FEWEST_TO_DOUBT else ():
+                    monitor.warn_once(doubt)
                 if not monitor.periods:
                     told = self._tell(report)
                 self._redraw(report)

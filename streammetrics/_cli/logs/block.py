@@ -31,6 +31,13 @@ class BadRow(NamedTuple):
     problem: str
 
 
+class Doubt(NamedTuple):
+    """A row that counts, but may not mean what it was taken for. The same text is told only once."""
+
+    line: int
+    text: str
+
+
 @dataclasses.dataclass
 class Rejects:
     """How many rows of a block are bad, and the first few of them."""
@@ -54,6 +61,7 @@ class Block:
     columns: dict[str, pl.Series]
     lines: np.ndarray
     rejects: Rejects = dataclasses.field(default_factory=Rejects)
+    doubts: list[Doubt] = dataclasses.field(default_factory=list)
     source: str = ""
     unit: str = "line"
 
@@ -73,10 +81,14 @@ class Block:
         for piece in pieces:
             rejects.add_many(piece.rejects.count, piece.rejects.first)
         columns = {name: pl.concat([p.columns[name] for p in pieces], rechunk=True) for name in pieces[0].columns}
-        return cls(columns, np.concatenate([piece.lines for piece in pieces]), rejects)
+        doubts = [doubt for piece in pieces for doubt in piece.doubts]
+        return cls(columns, np.concatenate([piece.lines for piece in pieces]), rejects, doubts)
+
+    def place(self, line: int) -> str:
+        return f"{self.source}, {self.unit} {line}"
 
     def describe(self, row: BadRow) -> str:
-        place = f"{self.source}, {self.unit} {row.line}"
+        place = self.place(row.line)
         if row.column is None:
             return f"{place}: cannot read {brief(row.value)}: {row.problem}"
         value = "no value" if row.value is None else brief(row.value)

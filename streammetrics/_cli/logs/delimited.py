@@ -23,6 +23,7 @@ from streammetrics._cli.logs.block import (
     PIECE_BYTES,
     BadRow,
     Block,
+    Doubt,
     Rejects,
     two_values,
     undecodable,
@@ -30,6 +31,7 @@ from streammetrics._cli.logs.block import (
 from streammetrics._cli.logs.names import fold, locate, resolve
 
 SEPARATORS = ",\t;|"
+_LINES_COMPARED = 50
 _QUOTE, _NEWLINE = b'"\n'
 _TOTAL = re.compile(rb'^"?(?:grand )?totals?:?"?[,\t;|]', re.IGNORECASE | re.MULTILINE)
 
@@ -89,9 +91,10 @@ class Delimited:
 
     def _parse_regular(self, data: bytes, line: int) -> Block | None:
         width = len(self._header)
-        starts = self._record_starts(data, width)
-        if starts is None:
+        found = self._record_starts(data, width)
+        if found is None:
             return None
+        starts, suspects = found
         # With a header of our own, polars cannot take a row's first bytes for a sign of compression.
         header = self._separator.join(map(str, range(width))).encode() + b"\n"
         try:
@@ -106,24 +109,58 @@ class Delimited:
         columns = {name: frame[str(at)] for name, at in zip(self._names, self._positions, strict=True)}
         if len(frame) != len(starts) or self._may_hold_other_lines(columns[self._names[0]]):
             return None
-        return Block(columns, starts + line)
+        block = Block(columns, starts + line)
+        lines = data.splitlines() if suspects else []
+        for start, stop in suspects:
+            block.doubts += self._swallowed_rows(
+                [text.decode(errors="replace") for text in lines[start:stop]], line + start
+            )
+        return block
 
-    def _record_starts(self, data: bytes, width: int) -> np.ndarray | None:
-        """The line on which each record starts, if all have `width` fields and well-placed quotes."""
+    def _record_starts(self, data: bytes, width: int) -> tuple[np.ndarray, list[list[int]]] | None:
+        """The line on which each record starts, if all have `width` fields and well-placed quotes.
+
+        With it come the first and the stop line of each record that has a row's worth of separators in a long text.
+        """
         marks = data.translate(None, self._text_bytes)
-        starts = None
+        starts, suspects = None, []
         if _QUOTE in marks:
             if not _quotes_enclose_fields(data, ord(self._separator)):
                 return None
             array = np.frombuffer(marks, np.uint8)
             quotes = array == _QUOTE
             outside = ~(np.bitwise_xor.accumulate(quotes) | quotes)
-            starts = np.append(0, np.flatnonzero(outside[array == _NEWLINE])[:-1] + 1)
+            newlines = np.flatnonzero(array == _NEWLINE)
+            edges = np.append(0, np.flatnonzero(outside[newlines]) + 1)
+            starts, long = edges[:-1], np.diff(edges) > 1
+            if long.any():
+                separators = np.append(0, np.cumsum(array == ord(self._separator))[newlines])
+                long &= np.diff(separators[edges]) >= 2 * (width - 1)
+                suspects = np.column_stack([starts[long], edges[1:][long]]).tolist()
             marks = array[outside].tobytes()
         count = len(marks) // width
         if marks != (self._separator.encode() * (width - 1) + b"\n") * count:
             return None
-        return np.arange(count) if starts is None else starts
+        return np.arange(count) if starts is None else starts, suspects
+
+    def _swallowed_rows(self, lines: list[str], line: int) -> list[Doubt]:
+        """Two stray quotes make one valid record of all that lies between. Its lines then look like its first."""
+
+        def shape(text: str) -> list[bool]:
+            return [field.lstrip(' "+-.')[:1].isdigit() for field in text.split(self._separator)]
+
+        first, rest = shape(lines[0]), [shape(text) for text in lines[1:_LINES_COMPARED] if text.strip()]
+        alike = [
+            len(each) == len(self._header) <= len(first) and all(each[at] == first[at] for at in self._positions)
+            for each in rest
+        ]
+        if 2 * sum(alike) <= len(alike):
+            return []
+        text = (
+            f"a quoted cell runs on to line {line + len(lines) - 1}, so {len(lines):,} lines that look like rows "
+            "count as one. If the quote is a stray one, remove it"
+        )
+        return [Doubt(line, text)]
 
     def _may_hold_other_lines(self, first: pl.Series) -> bool:
         """Whether there may be an empty row or another header among the rows."""
@@ -142,8 +179,10 @@ class Delimited:
         raw = data.splitlines(keepends=True)
         lines = [text.decode(errors="surrogateescape") for text in raw]
         cells: list[str | None] = []
-        starts, rejects, read = [], Rejects(), 0
-        for start, read, fields in self._records(lines, paused, ended):  # noqa: B007
+        starts, rejects, doubts, read = [], Rejects(), [], 0
+        for start, read, fields in self._records(lines, paused, ended):
+            if read > start + 1:
+                doubts += self._swallowed_rows(lines[start:read], line + start)
             if isinstance(fields, str):
                 problem = fields
             elif not "".join(fields).strip() or self._is_header(fields):
@@ -160,7 +199,9 @@ class Delimited:
                     continue
                 problem = NOT_UTF8
             rejects.add(BadRow(line + start, None, lines[start][:200].rstrip("\n"), problem))
-        return Block.from_cells(self._names, cells, starts, rejects), sum(map(len, raw[:read]))
+        block = Block.from_cells(self._names, cells, starts, rejects)
+        block.doubts = doubts
+        return block, sum(map(len, raw[:read]))
 
     def _is_header(self, fields: list[str]) -> bool:
         """Joined files and restarted writers repeat the header, and not always in the same order."""

@@ -8,12 +8,21 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from streammetrics._cli.logs.block import BadRow, Block, LogError, two_values
+from streammetrics._cli.logs.block import BadRow, Block, Doubt, LogError, two_values
 from streammetrics._errors import brief
 
 MISSING = "the value is missing"
 #: How programs and spreadsheets spell a missing value, in lower case.
 MISSING_WORDS = ("", "nan", "null", "na", "n/a", "#n/a", "<na>", "nat")
+
+
+def distinct(text: pl.Series) -> tuple[list[str], np.ndarray]:
+    """The distinct texts in order of appearance, and each row's position among them."""
+    if pair := two_values(text):
+        return pair[0].to_list(), pair[1].to_numpy().view(np.uint8)
+    text = text.fill_null("")
+    each = text.unique(maintain_order=True)
+    return each.to_list(), text.cast(pl.Enum(each)).to_physical().to_numpy()
 
 
 @dataclasses.dataclass
@@ -35,21 +44,17 @@ class LogColumn:
                 f"{self.block.source}: column {brief(self.name)} holds {self.raw.dtype}, not single values"
             ) from None
 
-    def distinct(self) -> tuple[list[str], np.ndarray]:
-        """The distinct texts in order of appearance, and each row's position among them."""
-        text = self.text()
-        if pair := two_values(text):
-            return pair[0].to_list(), pair[1].to_numpy().view(np.uint8)
-        text = text.fill_null("")
-        distinct = text.unique(maintain_order=True)
-        return distinct.to_list(), text.cast(pl.Enum(distinct)).to_physical().to_numpy()
-
     def reject(self, wrong: np.ndarray, problem: str | Callable[[int], str]) -> None:
         """Mark rows as bad. `problem` may be a function of the row's position."""
         positions = np.flatnonzero(wrong & self.good)
         if len(positions):
             self.good[positions] = False
             self.block.rejects.add_many(len(positions), (self._bad_row(int(at), problem) for at in positions))
+
+    def doubt(self, odd: np.ndarray, text: str) -> None:
+        """Warn of the first of these rows, if there is one that counts."""
+        if (odd := odd & self.good).any():
+            self.block.doubts.append(Doubt(int(self.block.lines[odd.argmax()]), text))
 
     def _bad_row(self, position: int, problem: str | Callable[[int], str]) -> BadRow:
         value = self.raw.slice(position, 1).to_list()[0]

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import time
-import unicodedata
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,8 +11,9 @@ import polars as pl
 
 from streammetrics._cli.job import Job
 from streammetrics._cli.logs.block import Block, LogError
-from streammetrics._cli.values.cells import MISSING, LogColumn
-from streammetrics._cli.values.labels import Labels
+from streammetrics._cli.values.cells import LogColumn, distinct
+from streammetrics._cli.values.keys import read_groups, read_ids
+from streammetrics._cli.values.labels import Labels, as_label
 from streammetrics._cli.values.numbers import MOST_CLASSES, Numbers, as_lists, holds_lists
 from streammetrics._cli.values.times import Times
 from streammetrics._errors import brief
@@ -25,13 +24,9 @@ from streammetrics._inputs.screen import LARGEST
 Arrays: TypeAlias = dict[str, np.ndarray]
 
 _MAX_FUTURE_SECONDS = 60
-_LONG_KEY = f"a group's name may be up to {LONGEST_TEXT:,} characters long"
-#: What looks like a space or like nothing, and would split one group in two.
-_ODD_SPACES = re.compile("[\0\u00a0\u2000-\u200a\u202f\u3000]")
-_ADVICE = {
-    "binary": "Name the two with --labels NEGATIVE,POSITIVE",
-    "multiclass": "List the classes with --labels, in the order of their scores",
-}
+#: Allows for probabilities that were rounded to two places.
+_SUM_TOLERANCE = 0.015
+_TWO_MODELS = "so they may be two models' and not two classes'. For one model, give --pred one column"
 
 
 def take(batch: Arrays, rows: np.ndarray | slice) -> Arrays:
@@ -55,15 +50,34 @@ class Interpreter:
         # A time far ahead would empty a window, or end every period of a live log.
         self._guard_future = job.span is not None or (live and job.every is not None)
         self._set_classes(job.classes)
+        #: Whether any row has had a score for each of two sides.
+        self.saw_pairs = False
 
     def _set_classes(self, classes: list[Any]) -> None:
         learning = self._job.kind == "labels" and not self._job.classes
-        self.labels = Labels(classes, learning=learning, advice=_ADVICE.get(self._job.task, ""))
+        self.labels = Labels(classes, learning=learning, advice=self._job.profile.advice)
+
+    @property
+    def fixed_classes(self) -> list[Any]:
+        """The classes, unless they are learned as they come."""
+        return [] if self.labels.learning else self.labels.classes
 
     @property
     def awaits_classes(self) -> bool:
         """Whether the first list of scores has yet to tell how many classes there are."""
-        return self._job.task == "multiclass" and self._job.kind != "labels" and not self.labels.classes
+        return self._job.scores_each_class and not self.labels.classes
+
+    def respell_classes(self, block: Block) -> None:
+        """Of the ways to read the columns' names as classes, take the one that these true labels fit best."""
+        if len(self._job.spellings) > 1:
+            texts, _ = distinct(LogColumn(block, self._job.true, np.ones(len(block.lines), bool)).text().head(1000))
+            seen = [as_label(text[:LONGEST_TEXT]) for text in texts]
+
+            def fit(classes: list[Any]) -> int:
+                labels = Labels(classes)
+                return sum(labels.find(label) is not None for label in seen) * (len(set(classes)) == len(classes))
+
+            self._set_classes(max([self.labels.classes, *self._job.spellings], key=fit))
 
     def convert(self, block: Block, *, truth: bool, predictions: bool) -> Arrays:
         """The good rows. The others are added to `block.rejects`."""
@@ -83,14 +97,14 @@ class Interpreter:
         if truth:
             batch["y_true"] = self._value(cells[job.true], predicted=False)
         if job.id:
-            batch["id"] = _ids(cells[job.id])
+            batch["id"] = read_ids(cells[job.id])
         if not predictions:
             return batch if good.all() else take(batch, good)
         if job.weight:
             batch["sample_weight"] = weights = self._numbers.read(cells[job.weight])
             cells[job.weight].reject((weights < 0) | (weights > LARGEST), "weights are finite and not negative")
         if job.group:
-            batch["group"] = _groups([cells[name] for name in job.group])
+            batch["group"] = read_groups([cells[name] for name in job.group])
         if job.time:
             batch["time"] = self._time(cells[job.time])
         if job.kind == "labels":
@@ -100,7 +114,7 @@ class Interpreter:
         return (batch if good.all() else take(batch, good)) | {"y_pred": scores}
 
     def _value(self, cells: LogColumn, predicted: bool) -> np.ndarray:
-        if self._job.task != "regression":
+        if self._job.profile.truth == "class":
             return self.labels.read(cells, predicted=predicted)
         values = self._numbers.read(cells)
         cells.reject(np.abs(values) > LARGEST, "values must be finite, and within ±1e100")
@@ -134,7 +148,7 @@ class Interpreter:
         """The scores of the rows that are good once these are checked too."""
         first, probabilities = columns[0], self._job.kind == "probabilities"
         problem = "probabilities lie between 0 and 1. For other scores, pass --input logits or --input scores"
-        if len(columns) == 1 and (self._job.task == "multiclass" or holds_lists(first)):
+        if len(columns) == 1 and (self._job.scores_each_class or holds_lists(first)):
             scores = self._numbers.read_lists(first, max(2, len(self.labels.classes)))
             if probabilities:
                 scores = _without(first, scores, np.any((scores < 0) | (scores > 1), axis=1), problem)
@@ -144,7 +158,20 @@ class Interpreter:
                 cells.reject((column < 0) | (column > 1), problem)
             scores = values[0] if len(values) == 1 else np.column_stack(values)
             scores = scores if first.good.all() else scores[first.good]
+        if self._job.profile.two_sided and scores.ndim == 2 and len(scores):
+            self.saw_pairs = True
+            self._doubt_pairs(first, scores)
         return scores
+
+    def _doubt_pairs(self, cells: LogColumn, scores: np.ndarray) -> None:
+        job = self._job
+        if job.kind == "probabilities":
+            odd = np.abs(scores[:, 0] + scores[:, 1] - 1) > _SUM_TOLERANCE
+            cells.doubt(_among_good(cells, odd), f"the two probabilities do not sum to 1, {_TWO_MODELS}")
+        elif len(job.pred) == 2 and len(scores) > 2 and not job.check_columns("--pred", job.pred):
+            with np.errstate(all="ignore"):
+                if np.corrcoef(scores.T)[0, 1] > 0.5:
+                    cells.doubt(cells.good, f"the two scores rise and fall together, {_TWO_MODELS}")
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -163,36 +190,11 @@ def _without(cells: LogColumn, scores: np.ndarray, wrong: np.ndarray, problem: s
     """Reject some of the rows that were good so far, which are the rows of `scores`."""
     if not wrong.any():
         return scores
-    everywhere = np.zeros_like(cells.good)
-    everywhere[cells.good] = wrong
-    cells.reject(everywhere, problem)
+    cells.reject(_among_good(cells, wrong), problem)
     return scores[~wrong]
 
 
-def _groups(columns: list[LogColumn]) -> np.ndarray:
-    """Group keys as text, so that they do not depend on the log's format."""
-    keys = [_keys(cells) for cells in columns]
-    if len(keys) == 1:
-        return keys[0]
-    parts = pl.DataFrame([pl.Series(str(index), part.tolist(), pl.String) for index, part in enumerate(keys)])
-    joined = parts.select(pl.concat_str(pl.all().fill_null("null"), separator=" / ")).to_series()
-    columns[0].reject((joined.str.len_chars() > LONGEST_TEXT).to_numpy(), _LONG_KEY)
-    return joined.to_numpy()
-
-
-def _keys(cells: LogColumn) -> np.ndarray:
-    texts, positions = cells.distinct()
-    cells.reject(np.array([len(text) > LONGEST_TEXT for text in texts])[positions], _LONG_KEY)
-    keys = [unicodedata.normalize("NFC", _ODD_SPACES.sub(" ", text[:LONGEST_TEXT]).strip()) for text in texts]
-    if cells.raw.dtype.is_float():  # as pandas stores a column of integers with gaps
-        keys = ["" if key == "NaN" else key.removesuffix(".0") for key in keys]
-    # "NA" may well be North America, so few spellings mean "no group".
-    return np.array([None if key in ("", "null") else key for key in keys], object)[positions]
-
-
-def _ids(cells: LogColumn) -> np.ndarray:
-    """Ids as text, so that 7 in one log matches "7" or 7.0 in the other."""
-    text = cells.text().fill_null("").str.strip_chars().str.replace(r"^(-?\d+)\.0$", "$1")
-    cells.reject(text.is_in(["", "null", "NaN"]).to_numpy(), MISSING)
-    cells.reject((text.str.len_bytes() > LONGEST_TEXT).to_numpy(), f"an id may be up to {LONGEST_TEXT:,} bytes")
-    return text.to_numpy()
+def _among_good(cells: LogColumn, chosen: np.ndarray) -> np.ndarray:
+    everywhere = np.zeros_like(cells.good)
+    everywhere[cells.good] = chosen
+    return everywhere

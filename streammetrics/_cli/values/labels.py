@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import decimal
 import functools
-import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import polars as pl
 
-from streammetrics._cli.values.cells import MISSING, MISSING_WORDS, LogColumn
+from streammetrics._cli.values.cells import MISSING, MISSING_WORDS, LogColumn, distinct
 from streammetrics._errors import brief
 from streammetrics._inputs.keys import LONGEST_TEXT, Label
 from streammetrics._inputs.labels import MOST_LEARNED_LABELS
@@ -44,22 +44,6 @@ def as_label(text: str) -> Label:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def _common_start(texts: Sequence[str]) -> str:
-    shared = itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
-    return "".join(letters[0] for letters in shared)
-
-
-def labels_from_columns(names: Sequence[str]) -> list[Label]:
-    """The classes of score columns such as p_cat and p_dog: what is left without their common parts."""
-    prefix = re.sub(r"[^\W_]*$", "", _common_start(names))
-    suffix = re.sub(r"^[^\W_]*", "", _common_start([name[::-1] for name in names])[::-1])
-    cores = [name[len(prefix) : len(name) - len(suffix)] or name for name in names]
-    numbered = [re.fullmatch(r"(\D*)(\d+)", core) for core in cores]
-    if all(numbered) and len({match[1] for match in numbered if match}) == 1:
-        return [int(match[2]) for match in numbered if match]
-    return [as_label(core) for core in cores]
-
-
 def folded(label: Label) -> Label:
     """Without the differences that may be no more than spelling."""
     if isinstance(label, int) or re.fullmatch("[0-9]{1,30}", label):
@@ -70,9 +54,9 @@ def folded(label: Label) -> Label:
 class Labels:
     """Numbers the classes, which are given in advance or, if `learning`, added as they come."""
 
-    def __init__(self, classes: Sequence[Label], *, learning: bool, advice: str) -> None:
+    def __init__(self, classes: Sequence[Label], *, learning: bool = False, advice: str = "") -> None:
         self.classes: list[Label] = []
-        self._learning, self._advice = learning, advice
+        self.learning, self._advice = learning, advice
         self._exact: dict[Label, int] = {}
         self._similar: dict[Label, list[int]] = {}
         for label in classes:
@@ -87,12 +71,24 @@ class Labels:
         self.classes.append(label)
         return code
 
-    def read(self, cells: LogColumn, *, predicted: bool) -> np.ndarray:
-        """Each row's position in `classes`."""
-        texts, positions = cells.distinct()
-        outcomes = [self._code(text, predicted) for text in texts]
+    def find(self, label: Label) -> int | None:
+        """The position of the class that this spells."""
+        for spelling in (label, _TWINS.get(label)):
+            if spelling in self._exact:
+                return self._exact[spelling]
+        similar = [] if self.learning or folded(label) in MISSING_WORDS else self._similar.get(folded(label), [])
+        return similar[0] if len(similar) == 1 else None
+
+    def encode(self, text: pl.Series, *, predicted: bool) -> tuple[np.ndarray, Callable[[int], str]]:
+        """Each text's position in `classes` or -1, and a function that says why the text at some position has none."""
+        texts, positions = distinct(text)
+        outcomes = [self._code(each, predicted) for each in texts]
         codes = np.array([-1 if isinstance(code, str) else code for code in outcomes], np.int32).take(positions)
-        cells.reject(codes < 0, lambda at: str(outcomes[positions[at]]))
+        return codes, lambda at: str(outcomes[positions[at]])
+
+    def read(self, cells: LogColumn, *, predicted: bool) -> np.ndarray:
+        codes, problem = self.encode(cells.text(), predicted=predicted)
+        cells.reject(codes < 0, problem)
         return codes
 
     def _code(self, text: str, predicted: bool) -> int | str:
@@ -100,21 +96,17 @@ class Labels:
         if len(text) > LONGEST_TEXT:
             return f"a label may be up to {LONGEST_TEXT:,} characters long"
         label = as_label(text)
-        for spelling in (label, _TWINS.get(label)):
-            if spelling in self._exact:
-                return self._exact[spelling]
+        if (code := self.find(label)) is not None:
+            return code
         if folded(label) in MISSING_WORDS:
             return MISSING
-        similar = self._similar.get(folded(label), [])
         score = isinstance(label, str) and (label.startswith("[") or _number(label) is not None)
-        if not self._learning:
-            if len(similar) == 1:
-                return similar[0]
+        if not self.learning:
             advice = _SCORE_ADVICE if score and predicted else self._advice
             return f"it is not one of the labels, {brief(self.classes[:40])}. {advice}"
         if score:
             return f"it does not look like a class. {_SCORE_ADVICE if predicted else self._advice}"
-        if similar:  # "a" and "A" are two classes to a model that reads letters
+        if similar := self._similar.get(folded(label)):  # "a" and "A" are two classes to a model that reads letters
             return (
                 f"it differs from {brief(self.classes[similar[0]])} only in case, spacing, leading zeros or "
                 "a full stop. List the classes with --labels: once to count them as one, or both to keep them apart"
