@@ -31,7 +31,8 @@ def doubts(monitor: Monitor, report: Report) -> Iterator[str]:
     job, result = monitor.job, report.result
     yield from reversed_scores(monitor, report)
     if not result.count:
-        yield "no rows were counted"
+        left_out = monitor.interpreter.selections["log"].rows_left_out
+        yield "no rows were counted" + (f", and --where left out {left_out:,}" if left_out else "")
     elif job.profile.truth == "class" and monitor.interpreter.labels.learning:
         actual, predicted = result.tp + result.fn > 0, result.tp + result.fp > 0
         if result.weight and not (actual & predicted).any():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import dataclasses
 import functools
 import re
@@ -40,6 +41,8 @@ class Job:
     id: str | None
     max_groups: int
     max_bins: int
+    where: tuple[str, ...] = ()
+    label_id: str | None = None
     #: Only where it decides the periods. Otherwise it is a flag for reading, and may change between runs.
     timezone: str | None = None
 
@@ -65,8 +68,12 @@ class Job:
             raise InputError("--threshold applies to scores: add --input probabilities, logits or scores")
         if self.profile.two_sided and len(self.classes) != 2:
             raise InputError(f"--task {self.task} takes two --labels: the negative one, then the positive one")
+        if self.profile.truth == "set" and not self.classes:
+            raise InputError(f"--task {self.task} needs --labels, or a column for each label in --true or --pred")
+        if len(self.true_columns) > 1:
+            self.check_columns("--true", self.true_columns)
         if len(self.pred) > 1:
-            if self.kind == "labels":
+            if self.kind == "labels" and self.profile.truth != "set":
                 raise InputError("--pred takes several columns only when they are the scores of classes")
             self.check_columns("--pred", self.pred)
         if self.every and self.window and self.span is None:
@@ -93,13 +100,30 @@ class Job:
         return self.kind != "labels" and not self.profile.two_sided
 
     @functools.cached_property
+    def true_columns(self) -> tuple[str, ...]:
+        """A set of labels may be a column for each. Any other --true is one name, commas and all."""
+        several = self.profile.truth == "set" and next(
+            csv.reader([self.true.replace("\n", " ")], skipinitialspace=True)
+        )
+        return tuple(name.strip() for name in several) if several else (self.true,)
+
+    @property
+    def truth_is_list(self) -> bool:
+        """Whether one row's truth is a list."""
+        return self.profile.truth == "set" and len(self.true_columns) == 1
+
+    @property
+    def prediction_is_list(self) -> bool:
+        return len(self.pred) == 1 and (self.scores_each_class or self.profile.truth == "set")
+
+    @functools.cached_property
     def spellings(self) -> list[list[Label]]:
         """The classes as the flags give them. Where columns do, the log will tell which spelling is right."""
         if self.labels:
             return [[as_label(label) for label in self.labels]]
         if self.profile.two_sided:
             return [[0, 1]]
-        return spellings(self.pred) if len(self.pred) > 1 else [[]]
+        return next((spellings(names) for names in (self.true_columns, self.pred) if len(names) > 1), [[]])
 
     @property
     def classes(self) -> list[Label]:
@@ -126,8 +150,13 @@ class Job:
 
     def columns(self, *, truth: bool = True, predictions: bool = True) -> list[str]:
         """The columns to read. With --labels-from, the truth is in one log and the rest in the other."""
+        deciding = [condition.partition("=")[0] for condition in self.where if predictions]
         rest = (*self.pred, self.weight, *self.group, self.time) if predictions else ()
-        return list(dict.fromkeys(name for name in (self.true if truth else None, *rest, self.id) if name))
+        names = (*deciding, *(self.true_columns if truth else ()), *rest, self.id_column(predictions))
+        return list(dict.fromkeys(name for name in names if name))
+
+    def id_column(self, predictions: bool) -> str | None:
+        return self.id if predictions else self.label_id or self.id
 
     def accumulator(self, classes: list[Label], *, windowed: bool = True) -> sm.Accumulator:
         common: dict[str, Any] = {"metrics": list(self.metrics) or None}

@@ -75,11 +75,12 @@ class Monitor:
 
     def add(self, block: Block, *, labels: bool = False) -> None:
         """Count a block of the log or, if `labels`, of the log of labels."""
-        if len(block.lines):
-            classes, truth = self.interpreter.fixed_classes, labels or not self.job.id
+        truth = labels or not self.job.id
+        for part in self.interpreter.rows_in(block, truth=truth, predictions=not labels):
+            classes = self.interpreter.fixed_classes
             if truth and not self.position:
-                self.interpreter.respell_classes(block)
-            batch = self.interpreter.convert(block, truth=truth, predictions=not labels)
+                self.interpreter.respell_classes(part)
+            batch = self.interpreter.convert(part, truth=truth, predictions=not labels)
             if self.interpreter.fixed_classes != classes:
                 self.begin()
             if self.policy.live and not labels and "time" not in batch:

@@ -54,6 +54,13 @@ def _text(value: str) -> str:
     return text
 
 
+def _condition(text: str) -> str:
+    name, equals, value = _text(text).partition("=")
+    if not equals or name.endswith(("!", "<", ">")) or value.startswith("="):
+        raise ValueError(f"{text!r} is not a column, one = and a value, as in type=response")
+    return f"{_text(name)}={value.strip()}"
+
+
 def _encoding(name: str) -> str:
     "".encode(name)  # refuses codecs that are not for text
     return codecs.lookup(name).name.removesuffix("-sig")
@@ -91,7 +98,7 @@ def _count(flag: str, default: int, help: str) -> _Decorator:
 
 _MEASURING = (
     _choice("--task", list(TASKS), "What the model predicts.", required=True),
-    _column("--true", "The true label or value. A nested field is a.b.c.", required=True),
+    _column("--true", "The true label or value. A nested field is a.b[0].c.", required=True),
     _list(
         "--pred",
         "COL",
@@ -118,6 +125,13 @@ _MEASURING = (
         callback=_parsed(lambda values: _items([value.lower() for value in values])),
         help="The metrics to keep; 'default' stands for the usual ones.",
     ),
+    click.option(
+        "--where",
+        metavar="COL=VALUE",
+        multiple=True,
+        callback=_parsed(lambda values: tuple(map(_condition, values))),
+        help="Keep only the rows with this value. Repeatable: one of the values given for each column.",
+    ),
     _column("--weight", "Each row's weight."),
     _list("--group", "COL", "Also report each value of this column, or each combination of several."),
     _count("--max-groups", 10_000, "Rows of further groups are bad rows."),
@@ -132,6 +146,7 @@ _MEASURING = (
     ),
     click.option("--labels-from", metavar="FILE", help="Take --true from this log, matching rows by --id."),
     _column("--id", "The column that both logs share."),
+    _column("--label-id", "Its name in the log of labels, if that differs."),
     _count("--max-pending", 1_000_000, "How many rows may wait for their match."),
 )
 _READING = (
@@ -182,11 +197,14 @@ def _skip_bad(default: bool) -> _Decorator:
 def _check_outputs(inputs: Sequence[str | None], options: dict[str, Any]) -> None:
     """Before any reading, so that a slip neither wastes a long run nor overwrites a log."""
     taken = {os.path.realpath(path) for path in inputs if path}
+    folders = [Path(path) for path in taken if os.path.isdir(path)]
     for name in ("state", "save", "report"):
         if path := options.get(name):
             target = os.path.realpath(path)
             if target in taken:
                 raise click.UsageError(f"--{name} would overwrite {path}, which this command also uses")
+            if any(map(Path(target).is_relative_to, folders)):
+                raise click.UsageError(f"--{name} {path} lies in a folder whose files are all read as logs")
             if os.path.exists(path) and not os.path.isfile(path):
                 raise click.UsageError(f"--{name} must be an ordinary file, and {path} is not")
             if not os.access(os.path.dirname(target), os.W_OK):
@@ -220,7 +238,7 @@ def streammetrics() -> None:
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @_with(*_MEASURING, *_REPORTING, _skip_bad(False), *_READING)
 def evaluate(files: tuple[str, ...], **options: Any) -> None:
-    """Measure logs in CSV, TSV, JSON Lines or Parquet. Text may be gzipped, and - is standard input.
+    """Measure logs in CSV, TSV, JSON or Parquet, or folders of them. Text may be compressed, and - is standard input.
 
     \b
     streammetrics eval log.csv --task binary --true label --pred score --input probabilities

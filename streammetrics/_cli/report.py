@@ -15,7 +15,8 @@ from streammetrics._inputs.times import EPOCH
 
 #: The metrics that stand for a task, the most telling first.
 _HEADLINES = (
-    *("f1", "precision", "recall", "accuracy", "f1_macro", "f1_micro", "subset_accuracy", "roc_auc", "log_loss"),
+    *("f1", "precision", "recall", "accuracy", "f1_macro", "f1_micro", "subset_accuracy", "hamming_loss"),
+    *("roc_auc", "log_loss"),
     *("average_precision", "ks", "mae", "rmse", "r2", "bias", "mean", "std", "min", "max"),
 )
 _MOST_HEADLINES = 6

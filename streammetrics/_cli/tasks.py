@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 class TaskProfile(NamedTuple):
     #: What --true holds, and --pred too unless it holds scores.
-    truth: Literal["number", "class"]
+    truth: Literal["number", "class", "set"]
     #: Of the options that only some tasks take, those that this one does.
     flags: tuple[str, ...]
     #: Makes the accumulator from the job, the classes if they are known, and the keywords that every task takes.
@@ -36,6 +36,10 @@ def _multiclass(job: Job, classes: list[Any], common: dict[str, Any]) -> sm.Accu
     return sm.Multiclass(labels, input=job.kind, top_k=tuple(sorted(set(top_k))), **common)
 
 
+def _multilabel(job: Job, classes: list[Any], common: dict[str, Any]) -> sm.Accumulator:
+    return sm.Multilabel(_count_or_names(classes), input=job.kind, threshold=job.threshold, **common)
+
+
 def _regression(job: Job, classes: list[Any], common: dict[str, Any]) -> sm.Accumulator:
     return sm.Regression(n_features=job.n_features, **common)
 
@@ -51,5 +55,6 @@ TASKS = {
     "multiclass": TaskProfile(
         "class", ("input", "labels"), _multiclass, "List the classes with --labels, in the order of their scores"
     ),
+    "multilabel": TaskProfile("set", ("input", "labels", "threshold"), _multilabel, "List them all with --labels"),
     "regression": TaskProfile("number", ("n_features",), _regression),
 }

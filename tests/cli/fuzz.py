@@ -10,7 +10,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from streammetrics._cli.options import streammetrics
-from tests.cli.support import LABELS, SCORES, arguments, scored_log
+from tests.cli.support import LABELS, SCORES, arguments, scored_log, zstd
 
 MEMORY_CAP = 2 << 30
 FLAGS = [
@@ -21,6 +21,9 @@ FLAGS = [
     "--task multiclass --true region --pred label",
     "--task regression --true weight --pred score --decimal comma",
     "--task regression --true weight --pred score --time weight",
+    "--task binary --true label --pred reply.out[0].p --input probabilities --where region=eu --where guess=1",
+    "--task binary --true truths --pred scores --input probabilities --group region --weight weight",
+    "--task multilabel --true tags --pred scores --input probabilities --labels eu,us --time time --every month",
 ]
 SCRAPS = [
     *(bytes([byte]) for byte in b'",;\t\n\r\0\xff[]{}:\\-. '),
@@ -31,9 +34,14 @@ SCRAPS = [
 def samples():
     log = scored_log(12)
     log["scores"] = [[1 - score, score] for score in log["score"]]
+    log["reply"] = [json.dumps({"out": [{"p": [score]}]}) for score in log["score"]]
+    log["truths"] = [[label, guess] for label, guess in zip(log["label"], log["guess"], strict=True)]
+    log["tags"] = [["eu", "us"][: label + guess] for label, guess in log["truths"]]
+    array = log.to_json(orient="records", indent=1, date_format="iso").encode()
     text = log.to_csv(index=False).encode()
     lines = log.to_json(orient="records", lines=True, date_format="iso").encode()
-    return [text, text, log.to_csv(sep=";", decimal=",").encode(), lines, lines, gzip.compress(text), log.to_parquet()]
+    packed = [gzip.compress(text), zstd.compress(lines), log.to_parquet()]
+    return [text, text, text, log.to_csv(sep=";", decimal=",").encode(), lines, lines, lines, array, *packed]
 
 
 def damage(data, chance):

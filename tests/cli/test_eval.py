@@ -1,7 +1,9 @@
 """The figures of `eval`, against scikit-learn and published tables."""
 
+import bz2
 import gzip
 import json
+import lzma
 import subprocess
 import sys
 
@@ -13,7 +15,8 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics._cli.commands import common
-from tests.cli.support import COMMAND, LABELS, REGRESSION, ROOT, SCORES, arguments, scored_log, write
+from streammetrics._cli.logs import parquet
+from tests.cli.support import COMMAND, LABELS, REGRESSION, ROOT, SCORES, arguments, scored_log, write, zstd
 
 
 def reference(log, weight=None):
@@ -46,6 +49,11 @@ WRITERS = {
     "parquet": lambda log: log.to_parquet(row_group_size=100),
     "csv.gz": lambda log: gzip.compress(WRITERS["csv"](log)),
     "jsonl.gz": lambda log: gzip.compress(WRITERS["jsonl"](log)),
+    "csv.zst": lambda log: zstd.compress(WRITERS["csv"](log)),
+    "csv.bz2": lambda log: bz2.compress(WRITERS["csv"](log)),
+    "csv.xz": lambda log: lzma.compress(WRITERS["csv"](log)),
+    "json": lambda log: log.to_json(orient="records", date_format="iso").encode(),
+    "json.zst": lambda log: zstd.compress(log.to_json(orient="records", indent=2, date_format="iso").encode()),
 }
 
 
@@ -53,6 +61,7 @@ WRITERS = {
 @pytest.mark.parametrize("kind", WRITERS)
 def test_every_format_in_blocks_of_any_size(cli, log, kind, block_bytes, monkeypatch):
     monkeypatch.setattr(common, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(parquet, "_READ_BYTES", 20 * block_bytes)
     write("log", WRITERS[kind](log))
     report = cli("eval log", SCORES, "--group region --weight weight --time time --json").json
     assert_agrees(report, log, log["weight"])
@@ -257,7 +266,7 @@ def test_asah_with_the_published_interval(cli, public_data):
         (f"{SCORES} --save log.csv", "would overwrite log.csv"),
         (f"{SCORES} --report nowhere/page.html", "its folder does not exist"),
         (f"{SCORES} absent.csv", "absent.csv: No such file"),
-        (f"{SCORES} .", "Is a directory"),
+        (f"{SCORES} . --save saved", "a folder whose files are all read as logs"),
         (f"{LABELS} --threshold 0.3", "add --input"),
         (f"{LABELS} --metrics roc_auc", "--input probabilities"),
         ("--task binary --true label --pred score", "pass --input probabilities"),

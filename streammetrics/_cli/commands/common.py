@@ -14,6 +14,7 @@ from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import JOIN_BLOCK_BYTES
 from streammetrics._cli.logs.block import BLOCK_BYTES
 from streammetrics._cli.logs.files import display_name
+from streammetrics._cli.logs.where import Where
 from streammetrics._cli.monitor import Monitor, Policy
 from streammetrics._cli.periods import MOST_PERIODS
 from streammetrics._cli.report import Report
@@ -30,11 +31,14 @@ class Source(NamedTuple):
     columns: list[str]
     encoding: str
     block_bytes: int
+    where: Where
 
 
 def make_monitor(options: dict[str, Any], warn: Callable[[str], None], *, live: bool) -> Monitor:
     if bool(options["labels_from"]) != bool(options["id"]):
         raise InputError("--labels-from and --id go together")
+    if options["label_id"] and not options["id"]:
+        raise InputError("--label-id goes with --labels-from and --id")
     warnings.showwarning = lambda message, *place, **more: warn(str(message).replace("y_pred", "--pred"))
     job = Job.from_flags(options)
     job.check()
@@ -61,10 +65,10 @@ def sources(paths: Sequence[str], options: dict[str, Any], job: Job) -> dict[str
     if [*paths, labels].count("-") > 1:
         raise InputError("standard input can be read only once")
     if not labels:
-        return {"log": Source(paths, job.columns(), encoding, BLOCK_BYTES)}
+        return {"log": Source(paths, job.columns(), encoding, BLOCK_BYTES, Where(job.where))}
     return {
-        "log": Source(paths, job.columns(truth=False), encoding, JOIN_BLOCK_BYTES),
-        "labels": Source([labels], job.columns(predictions=False), encoding, JOIN_BLOCK_BYTES),
+        "log": Source(paths, job.columns(truth=False), encoding, JOIN_BLOCK_BYTES, Where(job.where)),
+        "labels": Source([labels], job.columns(predictions=False), encoding, JOIN_BLOCK_BYTES, Where()),
     }
 
 

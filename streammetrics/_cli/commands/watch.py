@@ -63,10 +63,10 @@ class _Watch:
         # While a table is live, only its own console can print above it.
         self._warn = functools.partial(terminal.warn, self._out if self._live and errors.is_terminal else errors)
         self._monitor = monitor = make_monitor(options, self._warn, live=True)
-        followers = {
-            name: stack.enter_context(contextlib.closing(follow(paths[0], names, encoding, block, self._warn)))
-            for name, (paths, names, encoding, block) in sources([path], options, monitor.job).items()
-        }
+        followers = {}
+        for name, (paths, names, encoding, block_bytes, where) in sources([path], options, monitor.job).items():
+            follower = follow(paths[0], names, encoding, block_bytes, self._warn, where.names or None)
+            followers[name] = stack.enter_context(contextlib.closing(follower))
         self._watched = Watched(monitor, followers, Tracker(monitor.policy.rules))
         self._state: Path | None = options["state"]
         if self._state and self._state.exists():

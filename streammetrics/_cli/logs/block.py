@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ BLOCK_BYTES = 4 << 20
 #: A block with odd lines is parsed again in pieces, so that only those lines' pieces take the slow way.
 PIECE_BYTES = 64 << 10
 LONGEST_RECORD = 16 << 20
+#: While more may come, fewer records than this that lack a column are not yet an error.
+FEWEST_TO_JUDGE = 3
 NOT_UTF8 = "it is not UTF-8. Name the file's encoding, as in --encoding cp1252 or --encoding utf-16"
 _EXAMPLES = 5
 _SAMPLE = 1000
@@ -22,6 +25,17 @@ _SAMPLE = 1000
 
 class LogError(InputError):
     """A log cannot be read any further."""
+
+
+@contextlib.contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Say which log an error is in."""
+    try:
+        yield
+    except LogError as error:
+        raise LogError(f"{source}: {error}") from None
+    except UnicodeError as error:
+        raise LogError(f"{source}: it is not text in that --encoding ({error})") from None
 
 
 class BadRow(NamedTuple):
@@ -62,6 +76,12 @@ class Block:
     lines: np.ndarray
     rejects: Rejects = dataclasses.field(default_factory=Rejects)
     doubts: list[Doubt] = dataclasses.field(default_factory=list)
+    #: What is left of a name that leads inside its column. `Selection` follows it.
+    inside: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: Why some columns are null throughout. That is an error only if --where keeps any row.
+    lacking: str | None = None
+    #: False if the text has no bracket at all, which spares a plain log the search for batches.
+    may_hold_lists: bool = True
     source: str = ""
     unit: str = "line"
 
@@ -83,6 +103,18 @@ class Block:
         columns = {name: pl.concat([p.columns[name] for p in pieces], rechunk=True) for name in pieces[0].columns}
         doubts = [doubt for piece in pieces for doubt in piece.doubts]
         return cls(columns, np.concatenate([piece.lines for piece in pieces]), rejects, doubts)
+
+    def take(self, rows: np.ndarray) -> Block:
+        """The rows at these positions. Bad rows and doubts are shared with this block."""
+        columns = {name: column.gather(rows) for name, column in self.columns.items()}
+        return dataclasses.replace(self, columns=columns, lines=self.lines[rows])
+
+    def text(self, name: str) -> pl.Series:
+        column = self.columns[name]
+        try:
+            return column.cast(pl.String)
+        except pl.exceptions.PolarsError:
+            raise LogError(f"{self.source}: column {brief(name)} holds {column.dtype}, not single values") from None
 
     def place(self, line: int) -> str:
         return f"{self.source}, {self.unit} {line}"

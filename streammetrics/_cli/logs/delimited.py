@@ -28,10 +28,10 @@ from streammetrics._cli.logs.block import (
     two_values,
     undecodable,
 )
-from streammetrics._cli.logs.names import fold, locate, resolve
+from streammetrics._cli.logs.names import fold, locate, readings, resolve
 
 SEPARATORS = ",\t;|"
-_LINES_COMPARED = 50
+_MOST_SUSPECTS = _LINES_COMPARED = 50
 _QUOTE, _NEWLINE = b'"\n'
 _TOTAL = re.compile(rb'^"?(?:grand )?totals?:?"?[,\t;|]', re.IGNORECASE | re.MULTILINE)
 
@@ -48,14 +48,18 @@ def split(text: str, separator: str) -> list[str]:
 class Delimited:
     """The parser for the rows below one header."""
 
+    lacking = None
+
     def __init__(self, names: list[str], separator: str, header: list[str]) -> None:
         self._names, self._separator = names, separator
-        self._folded = {fold(name) for name in names}
+        self._folded = {fold(column) for name in names for column, _ in readings(name)}
         self._text_bytes = bytes(set(range(256)) - {ord(separator), _QUOTE, _NEWLINE})
         self._adopt(header)
 
     def _adopt(self, header: list[str]) -> None:
-        self._positions = resolve(self._names, header)
+        found = resolve(self._names, header)
+        self._positions = [position for position, _ in found]
+        self.inside = {name: rest for name, (_, rest) in zip(self._names, found, strict=True)}
         self._header = header
         self._width = max(position for position, name in enumerate(header) if name.strip()) + 1
 
@@ -120,7 +124,7 @@ class Delimited:
     def _record_starts(self, data: bytes, width: int) -> tuple[np.ndarray, list[list[int]]] | None:
         """The line on which each record starts, if all have `width` fields and well-placed quotes.
 
-        With it come the first and the stop line of each record that has a row's worth of separators in a long text.
+        With it come the first and the stop line of records whose further lines mostly have a row's separators.
         """
         marks = data.translate(None, self._text_bytes)
         starts, suspects = None, []
@@ -134,9 +138,11 @@ class Delimited:
             edges = np.append(0, np.flatnonzero(outside[newlines]) + 1)
             starts, long = edges[:-1], np.diff(edges) > 1
             if long.any():
-                separators = np.append(0, np.cumsum(array == ord(self._separator))[newlines])
-                long &= np.diff(separators[edges]) >= 2 * (width - 1)
-                suspects = np.column_stack([starts[long], edges[1:][long]]).tolist()
+                full = np.diff(np.cumsum(array == ord(self._separator))[newlines], prepend=0) == width - 1
+                rows_inside = np.add.reduceat(full, starts, dtype=np.int64) - full[starts]
+                chosen = np.flatnonzero(long & (2 * rows_inside >= np.diff(edges)))
+                longest = np.sort(chosen[np.argsort(-rows_inside[chosen], kind="stable")[:_MOST_SUSPECTS]])
+                suspects = np.column_stack([starts[longest], edges[longest + 1]]).tolist()
             marks = array[outside].tobytes()
         count = len(marks) // width
         if marks != (self._separator.encode() * (width - 1) + b"\n") * count:

@@ -11,7 +11,7 @@ import math
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -258,8 +258,15 @@ def _has_data(path: Path) -> bool:
 Follower = FileFollower | PipeFollower
 
 
-def follow(path: str, names: list[str], encoding: str, block_bytes: int, warn: Callable[[str], None]) -> Follower:
-    log = TextLog(display_name(path), names, encoding, warn)
+def follow(
+    path: str,
+    names: list[str],
+    encoding: str,
+    block_bytes: int,
+    warn: Callable[[str], None],
+    deciding: Sequence[str] | None = None,
+) -> Follower:
+    log = TextLog(display_name(path), names, encoding, warn, deciding)
     with contextlib.suppress(FileNotFoundError):  # one look, since a log comes and goes as it is rotated
         if path == "-" or not stat.S_ISREG(os.stat(path).st_mode):
             return PipeFollower(path, log, block_bytes)

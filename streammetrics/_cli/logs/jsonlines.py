@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics._cli.logs.block import NOT_UTF8, PIECE_BYTES, BadRow, Block, Rejects, undecodable
-from streammetrics._cli.logs.nested import Path, column_at
+from streammetrics._cli.logs.nested import Keys, as_text, column_at, value_at
 
 
 def load_record(line: bytes) -> dict[str, Any] | str:
@@ -27,14 +27,17 @@ def load_record(line: bytes) -> dict[str, Any] | str:
 
 
 class JsonLines:
-    """The parser for records that hold the named columns at these paths."""
+    """The parser for records that hold the named columns at these paths.
 
-    def __init__(self, names: list[str], paths: list[Path]) -> None:
-        self._names, self._paths = names, paths
+    `inside` and `lacking` are as in a `Block`.
+    """
+
+    def __init__(self, names: list[str], paths: list[Keys], inside: dict[str, str], lacking: str | None = None) -> None:
+        self._names, self._paths, self.inside, self.lacking = names, paths, inside, lacking
         self._schema = _schema(paths)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": "json", "paths": self._paths}
+        return {"format": "json", "paths": self._paths, "inside": self.inside}
 
     def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> tuple[Block, int]:
         """As `Delimited.parse`. No record spans lines, so nothing is left over."""
@@ -55,7 +58,9 @@ class JsonLines:
             return None
         try:
             frame = pl.read_ndjson(data, schema=self._schema)
-            columns = {name: column_at(frame, path) for name, path in zip(self._names, self._paths, strict=True)}
+            columns = {
+                name: column_at(frame[path[0]], path[1:]) for name, path in zip(self._names, self._paths, strict=True)
+            }
         except pl.exceptions.PolarsError:
             return None
         if len(frame) != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")):
@@ -70,7 +75,7 @@ class JsonLines:
                 continue
             record = load_record(text)
             if isinstance(record, dict):
-                wanted = [_cell(record, path) for path in self._paths]
+                wanted = [as_text(value_at(record, path)) for path in self._paths]
                 if not any(cell and undecodable(cell) for cell in wanted):
                     cells += wanted
                     lines.append(line)
@@ -80,19 +85,8 @@ class JsonLines:
         return Block.from_cells(self._names, cells, lines, rejects)
 
 
-def _schema(paths: list[Path]) -> dict[str, Any]:
-    below: dict[str, list[Path]] = {}
+def _schema(paths: list[Keys]) -> dict[str, Any]:
+    below: dict[str, list[Keys]] = {}
     for key, *rest in paths:
         below.setdefault(key, []).extend([tuple(rest)] if rest else [])
     return {key: pl.Struct(_schema(rest)) if rest else pl.String for key, rest in below.items()}
-
-
-def _cell(value: Any, path: Path) -> str | None:
-    """The value at `path`, spelled as polars spells it."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, float):
-        return None if value != value else np.format_float_positional(value, trim="-")
-    return json.dumps(value, ensure_ascii=False)

@@ -4,43 +4,46 @@ from __future__ import annotations
 
 import io
 import itertools
-import re
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from streammetrics._cli.logs.block import NOT_UTF8, LogError, undecodable
+from streammetrics._cli.logs.block import FEWEST_TO_JUDGE, NOT_UTF8, LogError, undecodable
+from streammetrics._cli.logs.compression import MAGICS
 from streammetrics._cli.logs.delimited import SEPARATORS, Delimited, split
+from streammetrics._cli.logs.json_array import is_array
 from streammetrics._cli.logs.jsonlines import JsonLines, load_record
-from streammetrics._cli.logs.names import locate, unknown_column
-from streammetrics._cli.logs.nested import Path, holds, paths_in, resolve_paths
+from streammetrics._cli.logs.names import locate, resolve, unknown_column
+from streammetrics._cli.logs.nested import Keys, fields_in, spelled
 
 Parser: TypeAlias = Delimited | JsonLines
 
 MOST_TITLE_LINES = 1000
 _MOST_HEADER_LINES = 5
-_FEWEST_TO_JUDGE = 3
-_JSON_ARRAY = re.compile(rb"\s*\[\s*\{")
 _FOREIGN = {
     b"PK\x03\x04": "a ZIP archive or a workbook",
     b"\xd0\xcf\x11\xe0": "a workbook",
-    b"BZh91AY": "compressed with bzip2",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\x1f\x8b": "compressed, and cannot be followed as it grows",
     b"PAR1": "Parquet, which cannot be compressed or followed as it grows",
+    **dict.fromkeys(MAGICS, "compressed, and cannot be followed as it grows"),
 }
 
 
-def find_layout(data: bytes, names: list[str], *, patient: bool) -> tuple[Parser, int] | None:
+def find_layout(
+    data: bytes, names: list[str], *, patient: bool, deciding: Sequence[str] | None = None
+) -> tuple[Parser, int] | None:
     """The parser for a log that starts with these whole lines, and where its rows start.
 
     None means that there is too little to tell. If `patient`, more lines may come, so that a few
-    without the named columns are not yet an error.
+    without the named columns are not yet an error. Nor are any number of records that hold the columns
+    `deciding` which rows are kept, since they may all be of another kind.
     """
     for start, kind in _FOREIGN.items():
         if data.startswith(start):
-            raise LogError(f"it is {kind}. Logs are CSV, TSV or JSON Lines; eval also reads gzip and Parquet")
-    if _JSON_ARRAY.match(data):
-        raise LogError("it is one JSON array. Put one object on each line, as `jq -c '.[]'` does")
+            raise LogError(f"it is {kind}. Logs are CSV, TSV or JSON Lines; eval also reads Parquet and gzip")
+    if is_array(data, "utf-8"):
+        raise LogError(
+            "it is one JSON array, which cannot be followed as it grows. "
+            "Put one object on each line, as `jq -c '.[]'` does"
+        )
     raw = list(itertools.islice(io.BytesIO(data), MOST_TITLE_LINES + 1))
     lines = [line.decode(errors="surrogateescape") for line in raw]
     nearest: tuple[int, int, list[str]] = (0, 0, [])
@@ -58,11 +61,11 @@ def find_layout(data: bytes, names: list[str], *, patient: bool) -> tuple[Parser
             if (found, len(fields)) > nearest[:2]:
                 nearest = (found, len(fields), fields)
     if has_objects:
-        parser = _find_paths(data, names, patient)
+        parser = _find_paths(data, names, patient, deciding)
         return None if parser is None else (parser, 0)
     found, width, fields = nearest
     filled = sum(bool(line.strip()) for line in lines)
-    if not filled or (patient and not found and filled <= _FEWEST_TO_JUDGE):
+    if not filled or (patient and not found and filled <= FEWEST_TO_JUDGE):
         return None
     if any("\0" in field or undecodable(field) for field in fields):
         raise LogError(NOT_UTF8)
@@ -84,8 +87,13 @@ def _header_end(lines: list[str], start: int) -> int:
     return start + 1
 
 
-def _find_paths(data: bytes, names: list[str], patient: bool) -> JsonLines | None:
-    paths: dict[Path, None] = {}
+def _find_paths(data: bytes, names: list[str], patient: bool, deciding: Sequence[str] | None) -> JsonLines | None:
+    #: Whether each field has held what a path can lead into.
+    fields: dict[Keys, bool] = {}
+
+    def candidates() -> tuple[list[str], set[int]]:
+        return list(map(spelled, fields)), {at for at, nests in enumerate(fields.values()) if nests}
+
     records, checked, problem = 0, 0, None
     for line in io.BytesIO(data):
         record = load_record(line)
@@ -93,20 +101,28 @@ def _find_paths(data: bytes, names: list[str], patient: bool) -> JsonLines | Non
             problem = problem or (record if line.strip() else None)
             continue
         records += 1
-        paths.update(dict.fromkeys(paths_in(record)))
-        if len(paths) > checked * 1.1:  # not at every new key, in case each record has its own
-            checked = len(paths)
-            if holds(names, list(paths)):
+        for path, value in fields_in(record).items():
+            if not fields.get(path) and not undecodable("".join(path)):
+                fields[path] = isinstance(value, list) or (isinstance(value, str) and value.lstrip()[:1] in ("{", "["))
+        if len(fields) > checked * 1.1:  # not at every new key, in case each record has its own
+            checked = len(fields)
+            if len(locate(names, *candidates())) == len(names):
                 break
-    if patient and records < _FEWEST_TO_JUDGE and not holds(names, list(paths)):
+    found, lacking = list(locate(names, *candidates())), None
+    if found != names and records and deciding is not None and set(deciding) <= set(found):
+        lacking = str(unknown_column(names, *candidates()))
+    elif found != names and patient and records < FEWEST_TO_JUDGE:
         return None
-    if not records:
+    elif not records:
         raise LogError(f"it is not JSON Lines, with one object on each line. Of its first line, {problem}")
-    usable = [path for path in paths if not undecodable("".join(path))]
-    return JsonLines(names, resolve_paths(names, usable))
+    else:
+        found = names
+    places, paths = dict(zip(found, resolve(found, *candidates()), strict=True)), list(fields)
+    chosen = [paths[places[name][0]] if name in places else (name,) for name in names]
+    return JsonLines(names, chosen, {name: rest for name, (_, rest) in places.items()}, lacking)
 
 
 def parser_from_json(names: list[str], stored: dict[str, Any]) -> Parser:
     if stored["format"] == "json":
-        return JsonLines(names, [tuple(path) for path in stored["paths"]])
+        return JsonLines(names, [tuple(path) for path in stored["paths"]], dict(stored.get("inside", {})))
     return Delimited(names, stored["separator"], stored["header"])

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from streammetrics._cli.logs.block import LogError
 from streammetrics._errors import brief
 
+DEEPEST_PATH = 32
 _SPACING = re.compile(r"[\s_\ufeff]+")
 _MOST_LISTED = 100
 
@@ -19,32 +21,49 @@ def fold(name: str) -> str:
     return _SPACING.sub("", unicodedata.normalize("NFKC", name)).casefold().lstrip("#")
 
 
-def locate(names: Sequence[str], existing: Sequence[str]) -> dict[str, list[int]]:
-    """The positions that each name may stand for. An exact spelling beats any other."""
+@functools.lru_cache(1 << 12)
+def readings(name: str) -> list[tuple[str, str]]:
+    """Each way to cut a name into a column and a path inside it, the longest column first."""
+    cuts = [match.start() for match in re.finditer(r"(?<=.)(\.(?=.)|\[[0-9]+\])", name)][:DEEPEST_PATH]
+    return [(name[:cut], name[cut:]) for cut in (len(name), *reversed(cuts))]
+
+
+def locate(
+    names: Sequence[str], existing: Sequence[str], nesting: Container[int] | None = None
+) -> dict[str, tuple[list[int], str]]:
+    """The positions that each name may stand for, and the rest of the name. An exact spelling beats any other.
+
+    A name may lead inside the columns at the positions in `nesting`, or by default inside any.
+    """
     positions: dict[str, list[int]] = {}
     for position, name in enumerate(existing):
         positions.setdefault(fold(name), []).append(position)
     found = {}
     for name in names:
-        if similar := positions.get(fold(name)):
-            found[name] = [position for position in similar if existing[position].strip() == name] or similar
+        for column, rest in readings(name):
+            similar = [at for at in positions.get(fold(column), []) if not rest or nesting is None or at in nesting]
+            if similar:
+                found[name] = [at for at in similar if existing[at].strip() == column] or similar, rest
+                break
     return found
 
 
-def resolve(names: Sequence[str], existing: Sequence[str]) -> list[int]:
-    """The one position of each name."""
-    found = locate(names, existing)
+def resolve(
+    names: Sequence[str], existing: Sequence[str], nesting: Container[int] | None = None
+) -> list[tuple[int, str]]:
+    """The one position of each name, and the rest of the name."""
+    found = locate(names, existing, nesting)
     if len(found) < len(names):
-        raise unknown_column(names, existing)
-    for name in names:
-        if len(found[name]) > 1:
-            twins = brief([existing[position] for position in found[name]])
+        raise unknown_column(names, existing, nesting)
+    for name, (positions, _) in found.items():
+        if len(positions) > 1:
+            twins = brief([existing[position] for position in positions])
             raise LogError(f"{brief(name)} could mean any of the columns {twins}. Rename one of them")
-    return [found[name][0] for name in names]
+    return [(positions[0], rest) for positions, rest in found.values()]
 
 
-def unknown_column(names: Sequence[str], existing: Sequence[str]) -> LogError:
-    found = locate(names, existing)
+def unknown_column(names: Sequence[str], existing: Sequence[str], nesting: Container[int] | None = None) -> LogError:
+    found = locate(names, existing, nesting)
     name = next(name for name in names if name not in found)
     listed = [column.strip() for column in existing[:_MOST_LISTED]]
     message = f"there is no column {brief(name)}. The columns are {', '.join(map(brief, listed)) or 'none'}"

@@ -9,35 +9,48 @@ import numpy as np
 import polars as pl
 
 from streammetrics._cli.logs.block import Block, LogError
-from streammetrics._cli.logs.nested import column_at, paths_in, resolve_paths
+from streammetrics._cli.logs.names import resolve
+from streammetrics._cli.logs.nested import column_at, fields_in, spelled
 
 MAGIC = b"PAR1"
 _PROBE_ROWS = 64
+#: Each read fetches its row groups afresh, so it takes several blocks.
+_READ_BYTES = 48 << 20
 
 
-def read_parquet(file: IO[bytes], source: str, names: list[str], block_cells: int) -> Iterator[tuple[Block, float]]:
+def read_parquet(file: IO[bytes], names: list[str], block_cells: int) -> Iterator[tuple[Block, float]]:
     """Blocks of rows, each with the share of the file that it is."""
     try:
         scan = pl.scan_parquet(file)
-        paths = resolve_paths(names, paths_in(scan.collect_schema()))
+        fields = list(fields_in(scan.collect_schema()))
+        found = dict(zip(names, resolve(names, list(map(spelled, fields))), strict=True))
+        paths = {name: fields[position] for name, (position, _) in found.items()}
         total = scan.select(pl.len()).collect().item()
-        scan = scan.select(pl.selectors.by_name(list(dict.fromkeys(path[0] for path in paths))))
+        scan = scan.select(pl.selectors.by_name(list(dict.fromkeys(path[0] for path in paths.values()))))
+
+        def columns(frame: pl.DataFrame) -> dict[str, pl.Series]:
+            return {name: column_at(frame.get_column(path[0]), path[1:]) for name, path in paths.items()}
+
         probe = scan.head(_PROBE_ROWS).collect()
-        length = max(1, block_cells // sum(_cells_per_row(column_at(probe, path)) for path in paths))
-        start = 1
-        for frame in scan.collect_batches(chunk_size=length):
-            columns = {name: column_at(frame, path) for name, path in zip(names, paths, strict=True)}
-            yield Block(columns, np.arange(start, start + len(frame)), source=source, unit="row"), len(frame) / total
-            start += len(frame)
+        length = max(1, block_cells // sum(map(_cells_per_row, columns(probe).values())))
+        step = max(1, int(_READ_BYTES * len(probe) / (probe.estimated_size() + 16 * probe.width * len(probe) + 1)))
+        start, inside = 1, {name: rest for name, (_, rest) in found.items()}
+        for offset in range(0, total, step):
+            frames = scan.slice(offset, step).collect()
+            if not len(frames):
+                break
+            for frame in frames.iter_slices(length):
+                lines = np.arange(start, start + len(frame))
+                yield Block(columns(frame), lines, inside=inside, unit="row"), len(frame) / total
+                start += len(frame)
         if start != total + 1:
             raise LogError(f"it is not a whole Parquet file (it claims {total:,} rows and holds {start - 1:,})")
-    except LogError as error:
-        raise LogError(f"{source}: {error}") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise LogError(f"{source}: it is not a whole Parquet file ({str(error).splitlines()[0]})") from None
+        raise LogError(f"it is not a whole Parquet file ({str(error).splitlines()[0]})") from None
 
 
 def _cells_per_row(column: pl.Series) -> int:
-    if isinstance(column.dtype, pl.List | pl.Array):
-        return max(1, len(column.explode()) // max(1, len(column)))
-    return 1
+    rows = max(1, len(column))
+    while isinstance(column.dtype, pl.List | pl.Array):
+        column = column.explode()
+    return max(1, len(column) // rows)

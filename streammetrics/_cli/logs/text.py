@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from streammetrics._cli.logs.block import LONGEST_RECORD, BadRow, Block, LogError
+from streammetrics._cli.logs.block import LONGEST_RECORD, BadRow, Block, LogError, naming
 from streammetrics._cli.logs.layout import Parser, find_layout, parser_from_json
 
 
 class TextLog:
     """Takes bytes and gives rows. All that it remembers can be saved, to resume at any byte."""
 
-    def __init__(self, source: str, names: list[str], encoding: str, warn: Callable[[str], None] | None = None) -> None:
-        self._source, self._names, self._encoding = source, names, encoding
+    def __init__(
+        self,
+        source: str,
+        names: list[str],
+        encoding: str,
+        warn: Callable[[str], None] | None = None,
+        deciding: Sequence[str] | None = None,
+    ) -> None:
+        """`deciding` is as for `find_layout`."""
+        self._source, self._names, self._encoding, self._deciding = source, names, encoding, deciding
         self._parser: Parser | None = None
+        #: Whether nothing but blank lines has come.
+        self.empty = True
         self._warn = warn
         self.restart()
 
@@ -29,17 +39,10 @@ class TextLog:
         self._line = 1
         self._in_rows = self._after_return = self._discarding = False
 
-    @property
-    def empty(self) -> bool:
-        """Whether nothing but blank lines has come."""
-        return self._parser is None
-
     def feed(self, data: bytes, *, paused: bool = False, ended: bool = False) -> list[Block]:
         """The rows that `data` completes. `paused` says that no more is to be had just now."""
-        try:
+        with naming(self._source):
             blocks = list(self._blocks(self._as_utf8_lines(data, ended), paused, ended))
-        except LogError as error:
-            raise LogError(f"{self._source}: {error}") from None
         for block in blocks:
             block.source = self._source
         return blocks
@@ -54,10 +57,7 @@ class TextLog:
 
     def _as_utf8_lines(self, data: bytes, ended: bool) -> bytes:
         if self._encoding != "utf-8":
-            try:
-                data = self._decoder.decode(data, ended).encode()
-            except UnicodeError as error:
-                raise LogError(f"it is not {self._encoding} text ({error}). Check --encoding") from None
+            data = self._decoder.decode(data, ended).encode()
         if data:
             split_pair = self._after_return and data.startswith(b"\n")
             self._after_return = data.endswith(b"\r")
@@ -73,8 +73,9 @@ class TextLog:
         if ended and self._pending and not self._pending.endswith(b"\n"):
             self._pending += b"\n"
         full = len(self._pending) > LONGEST_RECORD
-        if not self._in_rows:
-            self._find_rows(patient=not ended and not full)
+        if not self._in_rows and (passing := self._find_rows(patient=not ended and not full)):
+            yield from self._parse(passing, paused, ended)
+            return
         if self._parser is None or not self._in_rows:
             if full:
                 raise LogError(f"it has no header or record in its first {LONGEST_RECORD >> 20} MiB")
@@ -86,14 +87,15 @@ class TextLog:
             self._discarding = True
             yield self._reject_pending(f"a record may be up to {LONGEST_RECORD >> 20} MiB long")
 
-    def _find_rows(self, patient: bool) -> None:
+    def _find_rows(self, patient: bool) -> Parser | None:
+        """Returns a parser for the lines so far, if they lack some columns that later ones may have."""
         # A writer that keeps its offset in a truncated file leaves a run of zeros before its next row.
         if self._parser is not None:
             self._pending = self._pending.lstrip(b"\0")
         self._pending = self._pending.removeprefix(codecs.BOM_UTF8)
         lines = self._whole_lines()
         if self._parser is None:
-            found = find_layout(lines, self._names, patient=patient)
+            found = find_layout(lines, self._names, patient=patient, deciding=self._deciding)
             if not found and lines.strip() and self._warn:
                 self._warn(f"{self._source}: waiting for a line that holds {', '.join(self._names)}")
                 self._warn = None
@@ -102,13 +104,17 @@ class TextLog:
             with contextlib.suppress(LogError):
                 found = find_layout(lines, self._names, patient=False)
         if found:
-            self._parser, start = found
-            self._in_rows = True
-            self._advance(start)
+            self.empty = False
+            if found[0].lacking:
+                return found[0]
+            self._parser, self._in_rows = found[0], True
+            self._advance(found[1])
+        return None
 
     def _parse(self, parser: Parser, paused: bool, ended: bool) -> Iterator[Block]:
         if lines := self._whole_lines():
             block, length = parser.parse(lines, self._line, paused=paused, ended=ended)
+            block.inside, block.lacking, block.may_hold_lists = parser.inside, parser.lacking, b"[" in lines
             self._advance(length)
             yield block
 

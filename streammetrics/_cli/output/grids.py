@@ -60,8 +60,8 @@ def classes(result: sm.Result) -> Grid | None:
         per_class = result.per_class() if result.count and "f1" not in result else {}
     except InputError:
         return None
-    seen = {label: row for label, row in per_class.items() if not np.isnan(row["f1"])}
-    if len(per_class) <= 2:
+    seen = {label: row for label, row in per_class.items() if not np.isnan(row.get("f1", np.nan))}
+    if not seen or (len(per_class) <= 2 and matrix(result) is not None):
         return None
     title, labels = "By class", list(seen)
     if len(labels) > _MOST_CLASSES:

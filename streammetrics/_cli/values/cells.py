@@ -8,8 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from streammetrics._cli.logs.block import BadRow, Block, Doubt, LogError, two_values
-from streammetrics._errors import brief
+from streammetrics._cli.logs.block import BadRow, Block, Doubt, two_values
 
 MISSING = "the value is missing"
 #: How programs and spreadsheets spell a missing value, in lower case.
@@ -37,12 +36,7 @@ class LogColumn:
         return self.block.columns[self.name]
 
     def text(self) -> pl.Series:
-        try:
-            return self.raw.cast(pl.String)
-        except pl.exceptions.PolarsError:
-            raise LogError(
-                f"{self.block.source}: column {brief(self.name)} holds {self.raw.dtype}, not single values"
-            ) from None
+        return self.block.text(self.name)
 
     def reject(self, wrong: np.ndarray, problem: str | Callable[[int], str]) -> None:
         """Mark rows as bad. `problem` may be a function of the row's position."""

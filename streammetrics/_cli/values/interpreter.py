@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,10 +12,15 @@ import polars as pl
 
 from streammetrics._cli.job import Job
 from streammetrics._cli.logs.block import Block, LogError
+from streammetrics._cli.logs.selection import Selection
+from streammetrics._cli.logs.where import Where
+from streammetrics._cli.values.batches import Batches
 from streammetrics._cli.values.cells import LogColumn, distinct
 from streammetrics._cli.values.keys import read_groups, read_ids
+from streammetrics._cli.values.label_sets import members, read_sets
 from streammetrics._cli.values.labels import Labels, as_label
-from streammetrics._cli.values.numbers import MOST_CLASSES, Numbers, as_lists, holds_lists
+from streammetrics._cli.values.lists import flattened
+from streammetrics._cli.values.numbers import MOST_CLASSES, SUM_TOLERANCE, Numbers, as_lists, holds_lists
 from streammetrics._cli.values.times import Times
 from streammetrics._errors import brief
 from streammetrics._inputs.keys import LONGEST_TEXT
@@ -24,8 +30,7 @@ from streammetrics._inputs.screen import LARGEST
 Arrays: TypeAlias = dict[str, np.ndarray]
 
 _MAX_FUTURE_SECONDS = 60
-#: Allows for probabilities that were rounded to two places.
-_SUM_TOLERANCE = 0.015
+_MOST_CELLS = 1 << 22
 _TWO_MODELS = "so they may be two models' and not two classes'. For one model, give --pred one column"
 
 
@@ -50,6 +55,8 @@ class Interpreter:
         # A time far ahead would empty a window, or end every period of a live log.
         self._guard_future = job.span is not None or (live and job.every is not None)
         self._set_classes(job.classes)
+        self.selections = {"log": Selection(Where(job.where), patient=live), "labels": Selection(Where(), patient=live)}
+        self._batches = Batches(job)
         #: Whether any row has had a score for each of two sides.
         self.saw_pairs = False
 
@@ -69,15 +76,30 @@ class Interpreter:
 
     def respell_classes(self, block: Block) -> None:
         """Of the ways to read the columns' names as classes, take the one that these true labels fit best."""
-        if len(self._job.spellings) > 1:
-            texts, _ = distinct(LogColumn(block, self._job.true, np.ones(len(block.lines), bool)).text().head(1000))
+        job = self._job
+        if len(job.spellings) > 1 and len(job.true_columns) == 1:
+            cells = LogColumn(block, job.true_columns[0], np.ones(len(block.lines), bool))
+            text = flattened(members(cells, self.labels)).cast(pl.String) if job.truth_is_list else cells.text()
+            texts, _ = distinct(text.head(1000))
             seen = [as_label(text[:LONGEST_TEXT]) for text in texts]
 
             def fit(classes: list[Any]) -> int:
                 labels = Labels(classes)
                 return sum(labels.find(label) is not None for label in seen) * (len(set(classes)) == len(classes))
 
-            self._set_classes(max([self.labels.classes, *self._job.spellings], key=fit))
+            self._set_classes(max([self.labels.classes, *job.spellings], key=fit))
+
+    def rows_in(self, block: Block, *, truth: bool, predictions: bool) -> Iterator[Block]:
+        """The block's lines as blocks of single rows, each small enough to convert."""
+        block = self.selections["log" if predictions else "labels"].apply(block)
+        if len(block.lines):
+            block = self._batches.spread(block, truth=truth, predictions=predictions)
+        # A short list of labels becomes a cell for every label.
+        rows, step = len(block.lines), max(1, _MOST_CELLS // max(1, len(self.labels.classes)))
+        if self._job.profile.truth == "set" and rows > step:
+            yield from (block.take(np.arange(start, min(start + step, rows))) for start in range(0, rows, step))
+        elif rows:
+            yield block
 
     def convert(self, block: Block, *, truth: bool, predictions: bool) -> Arrays:
         """The good rows. The others are added to `block.rejects`."""
@@ -85,7 +107,7 @@ class Interpreter:
         batch = self._convert(block, truth, predictions)
         if self._numbers.marks_seen == marks:
             return batch
-        block.rejects = rejects  # a later column has shown how to read 1.234 in an earlier one
+        vars(block.rejects).update(vars(rejects))  # a later column has shown how to read 1.234 in an earlier one
         return self._convert(block, truth, predictions)
 
     def _convert(self, block: Block, truth: bool, predictions: bool) -> Arrays:
@@ -95,9 +117,9 @@ class Interpreter:
         if predictions and self.awaits_classes:
             self._count_classes(cells[job.pred[0]])
         if truth:
-            batch["y_true"] = self._value(cells[job.true], predicted=False)
-        if job.id:
-            batch["id"] = read_ids(cells[job.id])
+            batch["y_true"] = self._value([cells[name] for name in job.true_columns], predicted=False)
+        if id_name := job.id_column(predictions):
+            batch["id"] = read_ids(cells[id_name])
         if not predictions:
             return batch if good.all() else take(batch, good)
         if job.weight:
@@ -108,12 +130,15 @@ class Interpreter:
         if job.time:
             batch["time"] = self._time(cells[job.time])
         if job.kind == "labels":
-            batch["y_pred"] = self._value(cells[job.pred[0]], predicted=True)
+            batch["y_pred"] = self._value([cells[name] for name in job.pred], predicted=True)
             return batch if good.all() else take(batch, good)
         scores = self._scores([cells[name] for name in job.pred])
         return (batch if good.all() else take(batch, good)) | {"y_pred": scores}
 
-    def _value(self, cells: LogColumn, predicted: bool) -> np.ndarray:
+    def _value(self, columns: list[LogColumn], predicted: bool) -> np.ndarray:
+        if self._job.profile.truth == "set":
+            return read_sets(columns, self.labels, predicted=predicted)
+        (cells,) = columns
         if self._job.profile.truth == "class":
             return self.labels.read(cells, predicted=predicted)
         values = self._numbers.read(cells)
@@ -149,7 +174,7 @@ class Interpreter:
         first, probabilities = columns[0], self._job.kind == "probabilities"
         problem = "probabilities lie between 0 and 1. For other scores, pass --input logits or --input scores"
         if len(columns) == 1 and (self._job.scores_each_class or holds_lists(first)):
-            scores = self._numbers.read_lists(first, max(2, len(self.labels.classes)))
+            scores = self._numbers.read_lists(first, len(self.labels.classes) or 2)
             if probabilities:
                 scores = _without(first, scores, np.any((scores < 0) | (scores > 1), axis=1), problem)
         else:
@@ -166,7 +191,7 @@ class Interpreter:
     def _doubt_pairs(self, cells: LogColumn, scores: np.ndarray) -> None:
         job = self._job
         if job.kind == "probabilities":
-            odd = np.abs(scores[:, 0] + scores[:, 1] - 1) > _SUM_TOLERANCE
+            odd = np.abs(scores[:, 0] + scores[:, 1] - 1) > SUM_TOLERANCE
             cells.doubt(_among_good(cells, odd), f"the two probabilities do not sum to 1, {_TWO_MODELS}")
         elif len(job.pred) == 2 and len(scores) > 2 and not job.check_columns("--pred", job.pred):
             with np.errstate(all="ignore"):
@@ -178,12 +203,18 @@ class Interpreter:
             "classes": self.labels.classes,
             "marks_seen": sorted(self._numbers.marks_seen),
             "epochs_seen": self._times.epochs_seen,
+            "paths": {log: selection.paths for log, selection in self.selections.items()},
+            "pairs": self._batches.pairs,
+            "batches": self._batches.certain,
         }
 
     def restore(self, stored: dict[str, Any]) -> None:
         self._set_classes(stored["classes"])
         self._numbers.marks_seen = set(stored["marks_seen"])
         self._times.epochs_seen |= stored["epochs_seen"]
+        for log, paths in stored.get("paths", {}).items():
+            self.selections[log].paths = {name: tuple(steps) for name, steps in paths.items()}
+        self._batches.pairs, self._batches.certain = stored.get("pairs"), bool(stored.get("batches"))
 
 
 def _without(cells: LogColumn, scores: np.ndarray, wrong: np.ndarray, problem: str) -> np.ndarray:

@@ -8,6 +8,8 @@ import polars as pl
 from streammetrics._cli.values.cells import LogColumn
 
 MOST_CLASSES = 1 << 18
+#: Allows for probabilities that were rounded to two places.
+SUM_TOLERANCE = 0.015
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _GROUPED = "thousands"
 _THOUSANDS = "[ '’\u00a0\u2009\u202f]"  # noqa: RUF001
