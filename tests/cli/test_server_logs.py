@@ -97,6 +97,10 @@ def test_a_row_without_the_path_is_a_bad_row(cli):
     assert "line 1: column 'r.score' has no value" in cli("eval log", BINARY, "--pred r.score").error
     report = cli("eval log", BINARY, "--pred r.score --skip-bad").json
     assert (report["count"], report["skipped"]) == (1, 5)
+    write("log", lines({"y": 0, "p": 0.2, "r": body} for body in ['{"site": "a"}', "{}", None, '{"site": "a']))
+    outcome = cli("eval log", BINARY, "--pred p --group r.site --skip-bad")
+    assert {name: group["count"] for name, group in outcome.json["groups"].items()} == {"a": 1, "null": 2}
+    assert "line 4: column 'r' has" in outcome.err and "it is not JSON" in outcome.err
 
 
 @pytest.mark.parametrize("block_bytes", [4 << 20, 100])

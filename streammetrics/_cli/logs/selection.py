@@ -7,7 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from streammetrics._cli.logs.block import FEWEST_TO_JUDGE, Block, LogError
+import numpy as np
+import polars as pl
+
+from streammetrics._cli.logs.block import FEWEST_TO_JUDGE, BadRow, Block, LogError
 from streammetrics._cli.logs.names import DEEPEST_PATH, fold, locate, resolve, unknown_column
 from streammetrics._cli.logs.nested import Steps, column_at, opened, spelled
 from streammetrics._cli.logs.where import Where
@@ -32,8 +35,10 @@ class Selection:
         self.rows_left_out += rows - len(block.lines)
         if block.lacking:
             self._judge("", len(block.lines), f"{block.source}: {block.lacking}")
-        for name in block.columns.keys() - self._where.names:
+        for name in [name for name in block.columns if block.inside.get(name) and name not in self._where.names]:
+            whole = block.columns[name]
             self._look_inside(block, name)
+            block = _without_broken_json(block, name, whole)
         return block
 
     def _look_inside(self, block: Block, name: str) -> None:
@@ -66,6 +71,18 @@ class Selection:
         self._rows_without[key] += rows
         if rows and self._rows_without[key] >= (FEWEST_TO_JUDGE if self._patient else 1):
             raise LogError(problem)
+
+
+def _without_broken_json(block: Block, name: str, whole: pl.Series) -> Block:
+    """A path finds nothing in text that is not JSON, which must not pass for a value that was left out."""
+    if whole.dtype != pl.String:
+        return block
+    empty = (block.columns[name].is_null() & whole.is_not_null()).arg_true()
+    cells = dict(zip(empty, whole.gather(empty), strict=True))
+    broken = [at for at, cell in cells.items() if cell.strip() not in ("", "null") and isinstance(opened(cell), str)]
+    column, problem = name.removesuffix(block.inside[name]), f"it is not JSON, so it cannot hold {brief(name)}"
+    block.rejects.add_many(len(broken), (BadRow(int(block.lines[at]), column, cells[at], problem) for at in broken))
+    return block.take(np.delete(np.arange(len(whole)), broken)) if broken else block
 
 
 def _paths_towards(name: str, value: Any, path: Steps) -> Iterator[Steps]:
