@@ -84,6 +84,8 @@ class Periods(Panes):
         self._shelved: set[int] = set()
         #: Shelved panes that the last report read. The next one's window is likely to need most of them.
         self._borrowed: dict[int, sm.Accumulator] = {}
+        #: Periods that end before this have been dropped, though a later one's window may still need their panes.
+        self.earliest_end = -math.inf
         self._rows = 0
         self._rows_when_changed: dict[int, int] = {}
 
@@ -117,9 +119,18 @@ class Periods(Panes):
             return self._panes[start]
         return self._borrowed[start] if start in self._borrowed else self._shelf.get(start)
 
+    def merge(self, other: Periods) -> None:
+        """Add periods that have the same boundaries. Only those that neither has dropped are whole."""
+        for start in other._starts:
+            self.put(start, other._read(start))
+        self.earliest_end = max(self.earliest_end, other.earliest_end)
+
     def ends(self) -> list[float]:
         """When each period that has rows ends, in order."""
-        return (np.unique(self.boundaries.around(np.array(self._starts))[1]) / 1000).tolist() if self._starts else []
+        if not self._starts:
+            return []
+        ends = np.unique(self.boundaries.around(np.array(self._starts))[1]) / 1000
+        return ends[ends >= self.earliest_end].tolist()
 
     def ending_at(self, end: float) -> tuple[float, sm.Accumulator]:
         """When the report that ends at `end` starts, and its accumulator."""
@@ -137,7 +148,9 @@ class Periods(Panes):
         """Drop the panes that the newest `count` periods do not need."""
         ends = self.ends()
         if len(ends) > count:
-            stop = round(ends[-count] * 1000)
+            self.earliest_end = ends[-count]
+        if math.isfinite(self.earliest_end):
+            stop = round(self.earliest_end * 1000)
             dropped = bisect.bisect_left(self._starts, min(self._period_start(stop), stop - (self._span or 0)))
             for start in self._starts[:dropped]:
                 del self._panes[start], self._rows_when_changed[start]

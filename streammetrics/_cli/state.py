@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +19,13 @@ from streammetrics._cli.alerts import Tracker
 from streammetrics._cli.job import Job
 from streammetrics._cli.logs.follow import Follower
 from streammetrics._cli.monitor import Monitor
-from streammetrics._cli.periods import Panes
+from streammetrics._cli.periods import Panes, Periods
 from streammetrics._errors import FormatError, InputError, brief
 from streammetrics._serving.memory import MemoryJoin
 from streammetrics._storage import container
 
 VERSION = 2
+_PERIODS_IN_VERSION_1 = 200
 
 
 @dataclasses.dataclass
@@ -57,6 +58,8 @@ class Watched:
             parts = panes.to_bytes()
             header[name] = {"panes": [[start, len(part)] for start, part in parts.items()]}
             blobs[name] = b"".join(parts.values())
+        if monitor.periods:
+            header["periods"]["earliest_end"] = _finite(monitor.periods.earliest_end)
         if monitor.trend:
             header["trend"]["width"] = monitor.trend.width
         if monitor.late_labels:
@@ -85,11 +88,12 @@ class Watched:
         monitor.total.load_state_dict(sm.from_bytes(blobs["total"]).state_dict())
         monitor.skipped, monitor.position = int(header["skipped"]), int(header["position"])
         monitor.newest, self.reported = _or_earliest(header["newest"]), _or_earliest(header["reported"])
-        for name, panes in _panes(monitor).items():
-            for start, accumulator in _stored_panes(header, blobs, name):
-                panes.put(start, accumulator)
+        if monitor.periods:
+            _fill_periods(monitor.periods, header, blobs)
         if monitor.trend and "trend" in header:  # --report may be new to this run
             monitor.trend.width = int(header["trend"]["width"])
+            for start, accumulator in _stored_panes(header, blobs, "trend"):
+                monitor.trend.put(start, accumulator)
         if monitor.late_labels:
             monitor.late_labels.join = MemoryJoin.from_bytes(blobs["join"], monitor.policy.limits)
         for name, follower in self.followers.items():
@@ -104,9 +108,7 @@ class Saved(NamedTuple):
     #: With the bad rows in its `skipped`.
     total: sm.Accumulator
     join: Mapping[str, int] | None = None
-    #: These two are of a state file that was made with --every.
-    job: Job | None = None
-    panes: Sequence[tuple[int, sm.Accumulator]] = ()
+    periods: Periods | None = None
 
 
 def read_saved(data: bytes) -> Saved:
@@ -118,13 +120,26 @@ def read_saved(data: bytes) -> Saved:
     with container.damage_as_format_error():
         total, job = sm.from_bytes(blobs["total"]), Job.from_flags(header["job"])
         total._state.skipped += int(header["skipped"])
-        panes = list(_stored_panes(header, blobs, "periods"))
-        return Saved(total, header["join"], job if job.boundaries else None, panes)
+        periods = None
+        if job.boundaries:
+            classes = header["converter"]["classes"] if job.classes or job.kind != "labels" else []
+            periods = Periods(job.accumulator(classes, windowed=False), job.boundaries, job.span)
+            _fill_periods(periods, header, blobs)
+        return Saved(total, header["join"], periods)
+
+
+def _fill_periods(periods: Periods, header: dict[str, Any], blobs: dict[str, bytes]) -> None:
+    for start, accumulator in _stored_panes(header, blobs, "periods"):
+        periods.put(start, accumulator)
+    if header["version"] == 1:
+        periods.keep_newest(_PERIODS_IN_VERSION_1)
+    else:
+        periods.earliest_end = _or_earliest(header["periods"]["earliest_end"])
 
 
 def _stored_panes(header: dict[str, Any], blobs: dict[str, bytes], name: str) -> Iterator[tuple[int, sm.Accumulator]]:
     offset = 0
-    for key, length in header[name]["panes"] if name in header else ():
+    for key, length in header[name]["panes"]:
         start = key * header[name]["width"] if header["version"] == 1 else key  # which numbered its panes
         yield int(start), sm.from_bytes(blobs[name][offset : offset + length])
         offset += length

@@ -122,3 +122,8 @@ def test_the_labels_must_be_named_and_in_order(cli, log):
         ("--true y_a,y_b --pred p --labels a,b,c", "--true names 2 columns, for 3 classes"),
     ]:
         assert message in cli("eval log --task multilabel", flags).error
+
+
+def test_parquet_lists_of_records_are_refused(cli):
+    pd.DataFrame({"y": [["a"]], "p": [[{"name": "a"}]]}).to_parquet("log")
+    assert "not single values" in cli("eval log --task multilabel --true y --pred p --labels a,b").error

@@ -18,7 +18,7 @@ import streammetrics as sm
 from streammetrics._cli import periods
 from streammetrics._cli.boundaries import CalendarPeriods
 from streammetrics._cli.commands import common, evaluate
-from tests.cli.support import LABELS, SCORES, append, scored_log, write
+from tests.cli.support import LABELS, SCORES, append, count_is, scored_log, write
 
 UNITS = {"day": "D", "week": "W-SUN", "month": "M", "quarter": "Q", "year": "Y"}
 # Clocks that skip midnight, repeat it, move by half an hour, and once left out a day.
@@ -146,22 +146,19 @@ def daily(first, days):
 
 
 def reaching(day):
-    return iter([lambda line: line["start"].startswith(day)])
+    return iter([lambda line: line["end"].startswith(day)])
 
 
 def test_watch_keeps_more_than_a_year_of_days_and_show_prints_them(cli, watch):
-    flags = ("log", LABELS, "--metrics accuracy --time t --every day --state state --timezone")
+    flags = ("log", LABELS, "--metrics accuracy --time t --every day --window 3d --state state --timezone")
     write("log", "label,guess,t,g\n" + daily("2023-01-01", 400))
-    watch(reaching("2024-02-03"), *flags, "Europe/Paris")
+    watch(reaching("2024-02-04"), *flags, "Europe/Paris")
     append("log", daily("2024-02-05", 5))
     assert "was made with --timezone 'Europe/Paris'" in watch(reaching("2024"), *flags, "UTC").error
-    watch(reaching("2024-02-08"), *flags, "Europe/Paris")
+    watch(reaching("2024-02-09"), *flags, "Europe/Paris")
     shown = cli("show state --json").json
-    days = pd.date_range(end="2024-02-09", periods=400, tz="Europe/Paris")
-    assert shown["count"] == 405
-    assert [(each["start"], each["metrics"]["accuracy"]) for each in shown["periods"]] == [
-        (day.isoformat(), day.day % 2) for day in days
-    ]
+    days = pd.date_range(end="2024-02-10", periods=400, tz="Europe/Paris")
+    assert [(each["end"], each["count"]) for each in shown["periods"]] == [(day.isoformat(), 3) for day in days]
 
 
 def test_show_merges_the_periods_of_states_that_agree(cli, watch):
@@ -176,3 +173,22 @@ def test_show_merges_the_periods_of_states_that_agree(cli, watch):
     assert "By period" in Path("page.html").read_text("utf-8")
     unlike = cli("show a c --json")
     assert "periods" not in unlike.json and "c lacks the periods of a" in unlike.err
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "multiclass --true y --pred y",
+        "multiclass --true y --pred Iris-a,Iris-b",
+        "multiclass --true n --pred p --input logits",
+        "multilabel --true y --pred Iris-a,Iris-b",
+        "regression --true n --pred n",
+    ],
+)
+def test_show_prints_the_periods_of_every_task(cli, watch, flags):
+    write(
+        "log", "t,y,n,p,Iris-a,Iris-b\n" + "".join(f'{year}-06-01,Iris-a,0,"[2, 1]",0.9,0.1\n' for year in (2023, 2024))
+    )
+    told = watch(iter([count_is(1)]), "log --time t --every year --state state --task", flags).lines
+    shown = cli("show state --json").json["periods"]
+    assert shown == [{key: value for key, value in line.items() if key != "skipped"} for line in told]

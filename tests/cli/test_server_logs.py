@@ -185,6 +185,7 @@ def test_a_batch_on_each_line(cli, kind):
         ({"y": [0, 1, 1], "p": 0.2}, "it is for 1 row, and 'y' for 3"),
         ({"y": 1, "p": [[0.2, 0.8], [0.3, 0.7]]}, "it is for 2 rows, and 'y' for 1"),
         ({"y": [0, 1, 1], "p": [0.2, 0.8, 0.4], "g": ["a", "b"]}, "column 'g'"),
+        ({"y": [0] * 5000, "p": [0] * 5000, "g": "x" * 4000}, "it would pass 16 MiB"),
         ({"y": [], "p": []}, "the list is empty"),
         ({"y": [None], "p": [0.2]}, "the value is missing"),
     ],

@@ -25,21 +25,18 @@ from streammetrics._settings.windows import TimeWindow, timed
 def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
     """Returns whether an alert fired."""
     source, first = _load(locations[0], options["name"])
-    total, sources, joined = first.total, [source], collections.Counter(first.join)
-    periods = _empty_periods(first)
-    _add_panes(periods, first)
+    total, periods, sources, joined = first.total, first.periods, [source], collections.Counter(first.join)
     for location in locations[1:]:
         source, saved = _load(location, options["name"])
         try:
             total.merge(saved.total)
         except MergeError as error:
             raise MergeError(f"{source} cannot be merged with {sources[0]}: {error}") from None
-        if periods and first.job and (not saved.job or saved.job.boundaries != first.job.boundaries):
-            terminal.warn(
-                terminal.console(stderr=True), f"{source} lacks the periods of {sources[0]}, so none are shown"
-            )
-            periods = None
-        _add_panes(periods, saved)
+        if periods and saved.periods and saved.periods.boundaries == periods.boundaries:
+            periods.merge(saved.periods)
+        elif periods:
+            periods, errors = None, terminal.console(stderr=True)
+            terminal.warn(errors, f"{source} lacks the periods of {sources[0]}, so none are shown")
         joined.update(saved.join)
         sources.append(source)
 
@@ -64,7 +61,7 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
             report.start, report.end = stretch(window, time.time())
         elif panes := total.history():
             report.start, report.end = stretch(window, (panes[-1][0] + window.step / 2).timestamp())
-    by_period = list(_period_reports(report, periods)) if periods else []
+    by_period = list(_period_reports(report, periods, grouped=options["json"])) if periods else []
     if options["save"]:
         total.save(options["save"])
     if options["report"]:
@@ -76,25 +73,11 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
     return bool(report.alerts)
 
 
-def _empty_periods(saved: Saved) -> Periods | None:
-    if not (saved.panes and saved.job and saved.job.boundaries):
-        return None
-    template = saved.panes[0][1].copy()
-    template.reset()
-    return Periods(template, saved.job.boundaries, saved.job.span)
-
-
-def _add_panes(periods: Periods | None, saved: Saved) -> None:
-    if periods:
-        for start, accumulator in saved.panes:
-            periods.put(start, accumulator)
-
-
-def _period_reports(whole: Report, periods: Periods) -> Iterator[Report]:
+def _period_reports(whole: Report, periods: Periods, *, grouped: bool) -> Iterator[Report]:
     """Alerts are not checked in these, or one bad day would fail every check for a year."""
     for end in periods.ends():
         start, accumulator = periods.ending_at(end)
-        groups = named_groups(accumulator) if whole.groups else {}
+        groups = named_groups(accumulator) if whole.groups and grouped else {}
         report = Report(whole.title, accumulator.compute(), groups, whole.skipped, whole.rules)
         yield report.covering(start, end, periods.boundaries.zone)
 

@@ -155,7 +155,7 @@ class Archives:
         strangers = [file for file in self.files if file.path not in known]
         others = [file for file in self.files if file.path in known]
         if strangers:
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):  # it may be absent, or not yet handed to its owner
                 others.append(self._open(self._log))
         unread: list[Archive] = []
         # Of a file and its copies, the longest has every row. Where heads cannot tell, that is the latest.

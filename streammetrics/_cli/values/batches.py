@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics._cli.job import Job
-from streammetrics._cli.logs.block import Block
+from streammetrics._cli.logs.block import LONGEST_RECORD, Block
 from streammetrics._cli.logs.nested import as_texts
 from streammetrics._cli.values.cells import LogColumn
 from streammetrics._cli.values.keys import id_text
@@ -18,6 +18,7 @@ from streammetrics._errors import brief
 
 _LIST, _LIST_OF_LISTS, _LIST_OF_ONE = r"^\s*\[", r"^\s*\[\s*\[", r"^\s*\[\s*[^\s,;]+\s*\]\s*$"
 _SAMPLE = 100
+_TOO_LONG = f"repeated for each row of the batch, it would pass {LONGEST_RECORD >> 20} MiB"
 _ONE_HOT = (
     "each list is taken for a batch of rows, though these could be one row's one-hot truth and its scores. "
     "If they are, give --true the class itself, or for two classes the second item, as in 'y[1]'"
@@ -54,6 +55,9 @@ class Batches:
             own = lengths[name] = lengths_of(lists[name])
             shared = (own < 0) & (not leading)
             cells[name].reject(~(shared | (np.abs(own) == sizes)), _mismatch(np.abs(own), lead, sizes))
+            if cells[name].raw.dtype == pl.String:
+                repeated = cells[name].raw.str.len_bytes().fill_null(0).to_numpy() * sizes
+                cells[name].reject(shared & is_batch & (repeated > LONGEST_RECORD), _TOO_LONG)
         if truth and predictions and not self.certain:
             self._doubt_one_hot(cells[lead], lists[lead], lists[job.pred[0]])
 
@@ -63,14 +67,10 @@ class Batches:
         spread = block.take(owners)
         for name in cells:
             spread.columns[name] = _items(block.columns[name], lists[name], lengths[name], owners, positions)
-        if id_name:  # so that the rows under one id pair up with those of a batch of the same length
-            place = (
-                " [" + pl.Series(positions + 1).cast(pl.String) + "/" + pl.Series(sizes[owners]).cast(pl.String) + "]"
-            )
+        if id_name:
+            shared = ((lengths[id_name] < 0) & (sizes > 1))[owners]
             ids = id_text(LogColumn(spread, id_name, good[owners]))
-            spread.columns[id_name] = (ids + place).zip_with(
-                pl.Series(((lengths[id_name] < 0) & (sizes > 1))[owners]), ids
-            )
+            spread.columns[id_name] = _numbered(ids, positions, sizes[owners]).zip_with(pl.Series(shared), ids)
         return spread
 
     def _predicted(self, cells: LogColumn, told_by: pl.Series | None, truth: bool) -> pl.Series:
@@ -125,6 +125,11 @@ def _matching(column: pl.Series, shape: str) -> np.ndarray:
     if shape == _LIST_OF_ONE:
         return lengths_of(items_of(column)) == 1
     return column.is_not_null().to_numpy() & (shape == _LIST or isinstance(kind.inner, pl.List | pl.Array))
+
+
+def _numbered(ids: pl.Series, positions: np.ndarray, sizes: np.ndarray) -> pl.Series:
+    """Ids such as "a [2/3]", so that the rows under one id pair up with those of a batch of the same length."""
+    return ids + " [" + pl.Series(positions + 1).cast(pl.String) + "/" + pl.Series(sizes).cast(pl.String) + "]"
 
 
 def _mismatch(own: np.ndarray, lead: str, sizes: np.ndarray) -> Callable[[int], str]:

@@ -52,11 +52,9 @@ def read_sets(columns: list[LogColumn], labels: Labels, *, predicted: bool) -> n
 def members(cells: LogColumn, labels: Labels) -> pl.Series:
     """Each cell's items. Text that is not a list is one label, or several between commas, semicolons or bars."""
     lists = items_of(cells.raw)
-    if isinstance(cells.raw.dtype, pl.List | pl.Array):
-        return lists if not lists.dtype.inner.is_nested() else cells.text()  # type: ignore[attr-defined]
-    if lists.null_count() == cells.raw.null_count():
+    if lists.null_count() == cells.raw.null_count() and not flattened(lists.head(0)).dtype.is_nested():
         return lists
-    text = cells.text()
+    text = cells.text()  # which refuses Parquet's deeper nesting
     texts, positions = distinct(text)
     whole = np.array([labels.find(as_label(each[: LONGEST_TEXT + 1])) is not None for each in texts])[positions]
     parts = text.str.replace_all("[,;|]", "\0").zip_with(pl.Series(~whole), text).str.split("\0")
