@@ -103,6 +103,7 @@ class FileFollower:
         self._archives.look()
         unread = self._archives.unread()
         if not self._is_current(file):
+            self._archives.confirm()  # or it may have been renamed since the look, and be missing from it
             head = extended_head(self._head, data)
             unread = unread[: next((at for at, each in enumerate(unread) if each.head.startswith(head)), 0)]
         if unread:
