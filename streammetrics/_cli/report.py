@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 import streammetrics as sm
@@ -15,7 +15,8 @@ from streammetrics._inputs.times import EPOCH
 
 #: The metrics that stand for a task, the most telling first.
 _HEADLINES = (
-    *("f1", "precision", "recall", "accuracy", "f1_macro", "f1_micro", "subset_accuracy", "roc_auc", "log_loss"),
+    *("f1", "precision", "recall", "accuracy", "f1_macro", "f1_micro", "subset_accuracy", "hamming_loss"),
+    *("roc_auc", "log_loss"),
     *("average_precision", "ks", "mae", "rmse", "r2", "bias", "mean", "std", "min", "max"),
 )
 _MOST_HEADLINES = 6
@@ -64,6 +65,14 @@ class Report:
     end: datetime | None = None
     late: int | None = None
     join: Mapping[str, int] | None = None
+
+    def covering(self, start: float, end: float, zone: tzinfo) -> Report:
+        return dataclasses.replace(self, start=moment(start).astimezone(zone), end=moment(end).astimezone(zone))
+
+    @property
+    def zone(self) -> tzinfo:
+        """The zone in which its times are told."""
+        return (self.start and self.start.tzinfo) or UTC
 
     @functools.cached_property
     def headlines(self) -> list[str]:

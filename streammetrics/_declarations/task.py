@@ -109,7 +109,7 @@ class Task(ABC):
         self.declare()
         self.waits = self.waits and not self.row_functions
         #: For each input, a quick test that a single value is allowed.
-        self.recognisers = [
+        self.recognisers: list[Any] = [
             each.rule.recogniser() if () in each.shapes else lambda value: False for each in self.inputs
         ]
         self.learns_labels = any(type(declared.rule) is LearnedLabels for declared in self.inputs)

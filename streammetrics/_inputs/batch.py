@@ -80,7 +80,7 @@ def shape_error(inputs: Sequence[Input], arrays: Sequence[Any], rule: str) -> In
 def as_keys(value: Any, name: str) -> Any:
     """One key, or an array of them."""
     if value is None or type(value) is np.ndarray or type(value) is Coded:
-        keys = value
+        keys: Any = value
     elif isinstance(value, (tuple, str, int)):
         return group_key(value)
     elif isinstance(value, list) and not (value and isinstance(value[0], list)):

@@ -46,7 +46,8 @@ CONVERTERS = _Converters()
 def as_array(value: Any, name: str, keys: bool = False) -> Any:
     """An ndarray, or else a `Sparse` or, if `keys`, a `Coded`."""
     try:
-        return CONVERTERS[type(value)][keys](value)
+        converter = CONVERTERS[type(value)]
+        return converter.keys(value) if keys else converter.numbers(value)
     except (MemoryError, InputError):
         raise
     except Exception as error:  # each container has exceptions of its own

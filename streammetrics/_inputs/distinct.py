@@ -77,7 +77,7 @@ def coded(values: np.ndarray) -> Coded | None:
     """A flat column as its distinct values and a code for each row, where that saves work."""
     kind = values.dtype.kind
     if kind in "fM" or (kind in "biu" and values.dtype != np.uint64):
-        wide = values.astype({"f": np.float64, "M": values.dtype}.get(kind, np.int64), copy=False)
+        wide = values if kind == "M" else values.astype(np.float64 if kind == "f" else np.int64, copy=False)
         distinct, codes = factorize(np.ascontiguousarray(wide).view(np.int64))
         found = distinct.view(wide.dtype).astype(values.dtype)
         # As a list, datetimes in nanoseconds would pass for integers.

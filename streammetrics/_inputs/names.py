@@ -24,7 +24,8 @@ def has_names(value: Any, declared: Input) -> bool:
 
 def convert_by_name(inputs: Sequence[Input], values: Sequence[Any], class_axis: int, doubts: Doubts) -> list[Any]:
     """An array for each value, with its columns in the order of the labels or else of the first value's."""
-    arrays, first = [], None
+    arrays: list[Any] = []
+    first = None
     for declared, value in zip(inputs, values, strict=True):
         if hasattr(value, "dims") and hasattr(values[0], "dims"):
             value = _transposed(value, values[0].dims, class_axis)

@@ -52,7 +52,7 @@ class _Numbers:
 
     def use(self, array: ndarray) -> None:
         self.array, self._flat, self._width = array, array.reshape(-1), array[0].size
-        self.cells = memoryview(array) if array.ndim == 1 else None
+        self.cells = array.data if array.ndim == 1 else None
 
     def put(self, values: Any, start: int, count: int) -> bool:
         if (values.dtype, values.strides) != self._layout and not self._adapt(values):
@@ -102,7 +102,7 @@ class _Keys:
         return True
 
     def use(self, array: ndarray) -> None:
-        self.array, self.cells = array, memoryview(array)
+        self.array, self.cells = array, array.data
 
     def put(self, values: Any, start: int, count: int) -> bool:
         return values.shape == (count,) and self.vocabulary.look_up(values, self.array, start)

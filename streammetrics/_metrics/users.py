@@ -49,8 +49,9 @@ def row_mean(name: str, recipe: Recipe, signed: bool = False, **options: Any) ->
         (summed(name, recipe, signed),),
         interval,
         part=None if signed else lambda s, output: float(s.read(name)[0, output]) / s.totals.weight,
-        **{"better": LOWER, "limits": ANY if signed else MAGNITUDE} | options,
-    )
+        better=LOWER,
+        limits=ANY if signed else MAGNITUDE,
+    )._replace(**options)
 
 
 class Derived(UserMetric):

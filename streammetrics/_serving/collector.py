@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from streammetrics._errors import InputError, brief
 from streammetrics._extras import require
 from streammetrics._serving.join import JoinStatus
-from streammetrics._serving.series import Family, accumulator_families, join_families, store_family
+from streammetrics._serving.series import SeriesFamily, accumulator_families, join_families, store_family
 from streammetrics._serving.shared import Shared
 from streammetrics._serving.switching import quick_switching
 from streammetrics._tasks.accumulator import Accumulator
@@ -40,8 +40,7 @@ class Collector:
                 f"underscores, with no digit first, not {brief(name)}"
             )
         self._source, self._name = source, name
-        #: Set by the command line, which joins labels itself. It is called on the scraping thread.
-        self._join_status: Callable[[], JoinStatus] | None = None
+        self._join_status: JoinStatus | None = None
 
     def describe(self) -> list[Any]:
         """The families without samples, so that registering does not touch the store."""
@@ -59,12 +58,12 @@ class Collector:
             families = _shared_families(source) if isinstance(source, Shared) else self._plain_families(source.copy())
             return [self._metric(family) for family in families if family.samples]
 
-    def _plain_families(self, accumulator: Accumulator) -> Iterator[Family]:
+    def _plain_families(self, accumulator: Accumulator) -> Iterator[SeriesFamily]:
         yield from accumulator_families(accumulator)
         if self._join_status is not None:
-            yield from join_families(self._join_status())
+            yield from join_families(self._join_status)
 
-    def _metric(self, family: Family) -> Any:
+    def _metric(self, family: SeriesFamily) -> Any:
         name = f"{self._name}_{family.name}"
         kind = "counter" if name.endswith("_total") else "gauge"
         metric = self._client.Metric(name.removesuffix("_total"), family.help, kind)
@@ -73,7 +72,13 @@ class Collector:
         return metric
 
 
-def _shared_families(shared: Shared) -> Iterator[Family]:
+def with_join_status(collector: Collector, status: JoinStatus | None) -> Collector:
+    """For the command line, which joins labels itself."""
+    collector._join_status = status
+    return collector
+
+
+def _shared_families(shared: Shared) -> Iterator[SeriesFamily]:
     scraped = shared._scrape()
     if scraped is None:
         yield store_family(False)

@@ -24,13 +24,13 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _Labels = dict[str, str]
 
 
-class Family(NamedTuple):
+class SeriesFamily(NamedTuple):
     name: str  # without the prefix; counters end in _total
     help: str
     samples: list[tuple[_Labels, float]]
 
 
-def accumulator_families(accumulator: Accumulator) -> Iterator[Family]:
+def accumulator_families(accumulator: Accumulator) -> Iterator[SeriesFamily]:
     """Every family that these settings can give, some with no samples."""
     pooled, groups = accumulator.compute(), accumulator.compute_groups()
     texts = label_texts(groups) if list(groups) != [None] else {}
@@ -38,38 +38,38 @@ def accumulator_families(accumulator: Accumulator) -> Iterator[Family]:
     # Families of their own, so that a sum over groups does not count the pooled series too.
     by_group = [({"group": text}, groups[key]) for key, text in texts.items()]
     yield from _results(accumulator, pooled, by_group, "group_", ", by group")
-    yield Family("skipped_rows_total", "Rows left out for a missing value.", [({}, pooled.skipped)])
+    yield SeriesFamily("skipped_rows_total", "Rows left out for a missing value.", [({}, pooled.skipped)])
     if timed(task_of(accumulator).settings.window) is not None:
-        yield Family("late_rows_total", "Rows that arrived after their window.", [({}, pooled.late)])
+        yield SeriesFamily("late_rows_total", "Rows that arrived after their window.", [({}, pooled.late)])
 
 
-def join_families(status: JoinStatus) -> Iterator[Family]:
-    yield Family("join_matched_total", "Predictions paired with a label.", [({}, status.matched)])
-    yield Family("join_pending", "Predictions and labels that wait to be paired.", [({}, status.pending)])
-    yield Family("join_expired_total", "Predictions and labels dropped unpaired.", [({}, status.expired)])
-    yield Family("join_duplicate_total", "Repeated predictions and labels.", [({}, status.duplicate)])
+def join_families(status: JoinStatus) -> Iterator[SeriesFamily]:
+    yield SeriesFamily("join_matched_total", "Predictions paired with a label.", [({}, status.matched)])
+    yield SeriesFamily("join_pending", "Predictions and labels that wait to be paired.", [({}, status.pending)])
+    yield SeriesFamily("join_expired_total", "Predictions and labels dropped unpaired.", [({}, status.expired)])
+    yield SeriesFamily("join_duplicate_total", "Repeated predictions and labels.", [({}, status.duplicate)])
 
 
-def store_family(up: bool) -> Family:
-    return Family("store_up", "1 if this scrape could flush to the store and read it.", [({}, up)])
+def store_family(up: bool) -> SeriesFamily:
+    return SeriesFamily("store_up", "1 if this scrape could flush to the store and read it.", [({}, up)])
 
 
 def _results(
     accumulator: Accumulator, pooled: Result, results: list[tuple[_Labels, Result]], prefix: str, scope: str
-) -> Iterator[Family]:
+) -> Iterator[SeriesFamily]:
     settings = task_of(accumulator).settings
     for key in pooled:
         # Prometheus keeps the suffix _sum for histograms and summaries.
         name = "sum_of_values" if key == "sum" else re.sub(r"\W", "_", key)
-        yield Family(prefix + name, f"The metric {key}{scope}.", [(labels, r[key]) for labels, r in results])
+        yield SeriesFamily(prefix + name, f"The metric {key}{scope}.", [(labels, r[key]) for labels, r in results])
     counts: list[tuple[_Labels, float]] = [(labels, result.count) for labels, result in results]
     if settings.window is not None:
-        yield Family(f"{prefix}window_rows", f"Rows in the window{scope}.", counts)
+        yield SeriesFamily(f"{prefix}window_rows", f"Rows in the window{scope}.", counts)
         return
-    yield Family(f"{prefix}rows_total", f"Rows counted{scope}.", counts)
+    yield SeriesFamily(f"{prefix}rows_total", f"Rows counted{scope}.", counts)
     if hasattr(pooled, "tp"):  # which depends on the task, its threshold and the metrics kept
         samples = _confusion(results, pooled.labels if np.ndim(pooled.tp) else None)
-        yield Family(f"{prefix}confusion_total", f"True and false positives and negatives{scope}.", samples)
+        yield SeriesFamily(f"{prefix}confusion_total", f"True and false positives and negatives{scope}.", samples)
 
 
 def _confusion(results: list[tuple[_Labels, Result]], classes: Collection[Key] | None) -> list[tuple[_Labels, float]]:

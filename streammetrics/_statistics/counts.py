@@ -196,7 +196,7 @@ class Counts(BaseStatistic):
         return self._plan(_tally, (*placed.rows.of(self), 1, None), placed.slots, placed.rows.weight)
 
     def accepts(self, rows: Rows) -> bool:
-        return between(*rows.of(self), 0, self.width - 1)
+        return between(rows.of(self)[0], 0, self.width - 1)
 
     def _plan(self, count: Any, cells: tuple[Any, ...], slots: int | np.ndarray, weight: Any) -> list[Step]:
         """The steps of a kernel like `_tally`, whose first arguments are `cells`."""

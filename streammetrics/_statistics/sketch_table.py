@@ -44,7 +44,7 @@ def _find(key: np.uint64, shift: np.uint64, keys: Out, index: Out) -> np.uint64:
 
 @helper
 def _add_known(
-    new_keys: In, classes: In | None, amounts: In | None, start: np.uint64, stop: np.uint64, watching: bool,
+    new_keys: In, classes: In | None, amounts: In | None, start: np.uint64, stop: np.uint64, watching: Any,
     shift: np.uint64, keys: Out, weights: Out, ties: Out, index: Out,
 ) -> Any:  # fmt: skip
     """Add rows until one is not found at its first probe, and return that. This is the hot loop."""
@@ -66,7 +66,7 @@ def _add_known(
 
 @helper
 def _add_to_entry(
-    key: np.uint64, kind: int, amount: float, entry: np.uint64, keys: Out, weights: Out, ties: Out
+    key: np.uint64, kind: Any, amount: float, entry: np.uint64, keys: Out, weights: Out, ties: Out
 ) -> None:
     """Add one row. Its score becomes the entry's if the entry's own has proved light."""
     column = np.uint64(kind & 1)

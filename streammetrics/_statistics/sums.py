@@ -108,7 +108,7 @@ class Sums(_CompensatedSums):
         return [step(_add_values, runs.by_output(*self.columns), runs.rows.weight, runs.starts, runs.slots, self._sums)]
 
     def accepts(self, rows: Rows) -> bool:
-        return between(*rows.of(self), self._lowest, math.inf)
+        return between(rows.of(self)[0], self._lowest, math.inf)
 
     def read(self, slot: int) -> np.ndarray:
         """The sums and the sums of squares, as (2, outputs)."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Classifier(Task):
         small = all(isinstance(label, int) and abs(label) < 2**63 for label in columns.labels)
         return (np.array(columns.labels, np.int64) if small else objects(columns.labels))[columns[name]]
 
-    def doubt_one_hot(self, batch: Batch, axes: Sequence[int], remedy: str) -> None:
+    def doubt_one_hot(self, batch: Batch, axes: Iterable[int], remedy: str) -> None:
         """Warn if the truth has one 1 among 0s along any of these axes, though each of its cells counts as a row."""
         for axis in axes if "one-hot" not in self.doubts.causes else ():
             shape = batch.shape[axis:]

@@ -52,7 +52,7 @@ class MulticlassTask(Classifier):
         if settings.input == "labels":
             self.inputs = Input("y_true", labels), Input("y_pred", labels)
             numbered = isinstance(labels, Labels) and labels.numbered
-            self.direct = self.keeps_only_matrix and numbered and not labels.recogniser()(settings.ignore_label)  # type: ignore[union-attr]
+            self.direct = self.keeps_only_matrix and numbered and not labels.recogniser()(settings.ignore_label)
             return
         # Rows that do not sum to 1 matter only to the metrics that read them as probabilities.
         read_as_probabilities = settings.input == "probabilities" and bool(

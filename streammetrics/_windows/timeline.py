@@ -91,6 +91,7 @@ class Timeline:
 
     def decayed_weights(self, times: np.ndarray, panes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         """As at the end of each row's pane. There may be one pane for all."""
+        assert self.half_life is not None
         decayed = np.empty(len(times))
         _decayed(times, panes, weights, self._numerator, self.half_life, decayed)
         return decayed

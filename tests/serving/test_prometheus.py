@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sklearn import metrics as reference
 
 import streammetrics as sm
+from streammetrics._serving.collector import with_join_status
 from streammetrics._serving.join import JoinStatus
 from streammetrics.prometheus import Collector
 from tests.serving.servers import eventually, promtool_check
@@ -174,7 +175,7 @@ def test_a_store_in_trouble_does_not_break_the_scrape(own_redis, share):
 
 def test_the_command_line_can_add_join_counts():
     collector = Collector(sm.Binary())
-    collector._join_status = lambda: JoinStatus(4, 3, 2, 1)
+    with_join_status(collector, JoinStatus(4, 3, 2, 1))
     values = series(page(collector))
     assert (values["model_join_matched_total",], values["model_join_expired_total",]) == (4, 2)
 

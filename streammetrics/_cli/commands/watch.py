@@ -15,7 +15,8 @@ import click
 from rich.live import Live
 
 from streammetrics._cli.alerts import Tracker
-from streammetrics._cli.commands.common import make_monitor, sources, with_alerts, write_files
+from streammetrics._cli.commands.common import make_monitor, periods_in_brief, sources, with_alerts, write_files
+from streammetrics._cli.doubts import reversed_scores
 from streammetrics._cli.logs.follow import follow
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
@@ -26,7 +27,9 @@ from streammetrics._cli.state import Watched
 # many blocks. Time alone would not do, since compiling kernels can use it all.
 _BACKLOG_SECONDS, _BACKLOG_TURNS = 1, 16
 _POLL_SECONDS = 0.05
-_PERIODS_KEPT = 200
+_FEWEST_TO_DOUBT = 100
+#: More than a year of days.
+_PERIODS_KEPT = 400
 
 
 class _Pace:
@@ -60,10 +63,10 @@ class _Watch:
         # While a table is live, only its own console can print above it.
         self._warn = functools.partial(terminal.warn, self._out if self._live and errors.is_terminal else errors)
         self._monitor = monitor = make_monitor(options, self._warn, live=True)
-        followers = {
-            name: stack.enter_context(contextlib.closing(follow(paths[0], names, encoding, block, self._warn)))
-            for name, (paths, names, encoding, block) in sources([path], options, monitor.job).items()
-        }
+        followers = {}
+        for name, (paths, names, encoding, block_bytes, where) in sources([path], options, monitor.job).items():
+            follower = follow(paths[0], names, encoding, block_bytes, self._warn, where.names or None)
+            followers[name] = stack.enter_context(contextlib.closing(follower))
         self._watched = Watched(monitor, followers, Tracker(monitor.policy.rules))
         self._state: Path | None = options["state"]
         if self._state and self._state.exists():
@@ -93,8 +96,8 @@ class _Watch:
                 if not busy:
                     time.sleep(_POLL_SECONDS)
             for name, follower in followers.items():
-                for rows in follower.drain():
-                    self._monitor.add(rows, labels=name == "labels")
+                for block in follower.drain():
+                    self._monitor.add(block, labels=name == "labels")
                     self._unsaved = self._unshown = True
             try:
                 self._show(last=True)
@@ -110,11 +113,11 @@ class _Watch:
         followers = self._watched.followers
         for name, follower in sorted(followers.items(), key=lambda item: item[1].share):
             # Labels cannot be checked until the first list of scores has told what the classes are.
-            early = name == "labels" and self._monitor.converter.awaits_classes and not followers["log"].ended
+            early = name == "labels" and self._monitor.interpreter.awaits_classes and not followers["log"].ended
             blocks = None if follower.ended or early else follower.poll()
             if blocks is not None:
-                for rows in blocks:
-                    self._monitor.add(rows, labels=name == "labels")
+                for block in blocks:
+                    self._monitor.add(block, labels=name == "labels")
                 self._unsaved = self._unshown = True
                 return True
         return False
@@ -130,6 +133,8 @@ class _Watch:
             fingerprint = (monitor.position, report.result.count, report.skipped, report.join)
             if fingerprint != self._shown:
                 self._shown = fingerprint
+                for doubt in reversed_scores(monitor, report) if report.result.count >= _FEWEST_TO_DOUBT else ():
+                    monitor.warn_once(doubt)
                 if not monitor.periods:
                     told = self._tell(report)
                 self._redraw(report)
@@ -168,8 +173,7 @@ class _Watch:
             self._live.update(view, refresh=True)
 
     def _periods(self, most: int = _PERIODS_KEPT) -> list[Report]:
-        ends = self._monitor.periods.ends()[-most:] if self._monitor.periods else []
-        return [with_alerts(self._monitor.report_period(end)) for end in ends]
+        return periods_in_brief(self._monitor, most)
 
     def _save(self) -> None:
         if self._state and self._unsaved:

@@ -16,20 +16,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streammetrics._cli.logs.names import fold, locate, resolve
-from streammetrics._cli.logs.rows import (
+from streammetrics._cli.logs.block import (
     BLOCK_BYTES,
     LONGEST_RECORD,
     NOT_UTF8,
     PIECE_BYTES,
     BadRow,
+    Block,
+    Doubt,
     Rejects,
-    Rows,
     two_values,
     undecodable,
 )
+from streammetrics._cli.logs.names import fold, locate, readings, resolve
 
 SEPARATORS = ",\t;|"
+_MOST_SUSPECTS = _LINES_COMPARED = 50
 _QUOTE, _NEWLINE = b'"\n'
 _TOTAL = re.compile(rb'^"?(?:grand )?totals?:?"?[,\t;|]', re.IGNORECASE | re.MULTILINE)
 
@@ -46,21 +48,25 @@ def split(text: str, separator: str) -> list[str]:
 class Delimited:
     """The parser for the rows below one header."""
 
+    lacking = None
+
     def __init__(self, names: list[str], separator: str, header: list[str]) -> None:
         self._names, self._separator = names, separator
-        self._folded = {fold(name) for name in names}
+        self._folded = {fold(column) for name in names for column, _ in readings(name)}
         self._text_bytes = bytes(set(range(256)) - {ord(separator), _QUOTE, _NEWLINE})
         self._adopt(header)
 
     def _adopt(self, header: list[str]) -> None:
-        self._positions = resolve(self._names, header)
+        found = resolve(self._names, header)
+        self._positions = [position for position, _ in found]
+        self.inside = {name: rest for name, (_, rest) in zip(self._names, found, strict=True)}
         self._header = header
         self._width = max(position for position, name in enumerate(header) if name.strip()) + 1
 
     def to_json(self) -> dict[str, Any]:
         return {"format": "delimited", "separator": self._separator, "header": self._header}
 
-    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> tuple[Rows, int]:
+    def parse(self, data: bytes, line: int, *, paused: bool, ended: bool) -> tuple[Block, int]:
         """Rows and the bytes that they took, from whole lines that start at `line`.
 
         A record whose quote is still open is left over, unless the log has `ended`.
@@ -69,29 +75,30 @@ class Delimited:
         total_line = None if total is None else line + total
         pieces, start = [], 0
         end = _before_open_quote(data)
-        if end and total is None and (rows := self._parse_regular(data[:end], line)):
+        if end and total is None and (block := self._parse_regular(data[:end], line)):
             if end == len(data):
-                return rows, end
-            pieces, start, line = [rows], end, line + data.count(b"\n", 0, end)
+                return block, end
+            pieces, start, line = [block], end, line + data.count(b"\n", 0, end)
         length = PIECE_BYTES
         while True:
             stop = data.find(b"\n", start + length) + 1 or len(data)
             piece, last = data[start:stop], stop == len(data)
             end = _before_open_quote(piece)
-            rows = self._parse_regular(piece[:end], line) if end and not last and total is None else None
-            if rows is None:
-                rows, end = self._parse_irregular(piece, line, total_line, paused and last, ended and last)
-            pieces.append(rows)
+            block = self._parse_regular(piece[:end], line) if end and not last and total is None else None
+            if block is None:
+                block, end = self._parse_irregular(piece, line, total_line, paused and last, ended and last)
+            pieces.append(block)
             if last:
-                return Rows.joined(pieces), start + end
+                return Block.joined(pieces), start + end
             start, line = start + end, line + piece.count(b"\n", 0, end)
             length = PIECE_BYTES if end else 2 * len(piece)  # until the open quote closes
 
-    def _parse_regular(self, data: bytes, line: int) -> Rows | None:
+    def _parse_regular(self, data: bytes, line: int) -> Block | None:
         width = len(self._header)
-        starts = self._record_starts(data, width)
-        if starts is None:
+        found = self._record_starts(data, width)
+        if found is None:
             return None
+        starts, suspects = found
         # With a header of our own, polars cannot take a row's first bytes for a sign of compression.
         header = self._separator.join(map(str, range(width))).encode() + b"\n"
         try:
@@ -106,24 +113,60 @@ class Delimited:
         columns = {name: frame[str(at)] for name, at in zip(self._names, self._positions, strict=True)}
         if len(frame) != len(starts) or self._may_hold_other_lines(columns[self._names[0]]):
             return None
-        return Rows(columns, starts + line)
+        block = Block(columns, starts + line)
+        lines = data.splitlines() if suspects else []
+        for start, stop in suspects:
+            block.doubts += self._swallowed_rows(
+                [text.decode(errors="replace") for text in lines[start:stop]], line + start
+            )
+        return block
 
-    def _record_starts(self, data: bytes, width: int) -> np.ndarray | None:
-        """The line on which each record starts, if all have `width` fields and well-placed quotes."""
+    def _record_starts(self, data: bytes, width: int) -> tuple[np.ndarray, list[list[int]]] | None:
+        """The line on which each record starts, if all have `width` fields and well-placed quotes.
+
+        With it come the first and the stop line of records whose further lines mostly have a row's separators.
+        """
         marks = data.translate(None, self._text_bytes)
-        starts = None
+        starts, suspects = None, []
         if _QUOTE in marks:
             if not _quotes_enclose_fields(data, ord(self._separator)):
                 return None
             array = np.frombuffer(marks, np.uint8)
             quotes = array == _QUOTE
             outside = ~(np.bitwise_xor.accumulate(quotes) | quotes)
-            starts = np.append(0, np.flatnonzero(outside[array == _NEWLINE])[:-1] + 1)
+            newlines = np.flatnonzero(array == _NEWLINE)
+            edges = np.append(0, np.flatnonzero(outside[newlines]) + 1)
+            starts, long = edges[:-1], np.diff(edges) > 1
+            if long.any():
+                full = np.diff(np.cumsum(array == ord(self._separator))[newlines], prepend=0) == width - 1
+                rows_inside = np.add.reduceat(full, starts, dtype=np.int64) - full[starts]
+                chosen = np.flatnonzero(long & (2 * rows_inside >= np.diff(edges)))
+                longest = np.sort(chosen[np.argsort(-rows_inside[chosen], kind="stable")[:_MOST_SUSPECTS]])
+                suspects = np.column_stack([starts[longest], edges[longest + 1]]).tolist()
             marks = array[outside].tobytes()
         count = len(marks) // width
         if marks != (self._separator.encode() * (width - 1) + b"\n") * count:
             return None
-        return np.arange(count) if starts is None else starts
+        return np.arange(count) if starts is None else starts, suspects
+
+    def _swallowed_rows(self, lines: list[str], line: int) -> list[Doubt]:
+        """Two stray quotes make one valid record of all that lies between. Its lines then look like its first."""
+
+        def shape(text: str) -> list[bool]:
+            return [field.lstrip(' "+-.')[:1].isdigit() for field in text.split(self._separator)]
+
+        first, rest = shape(lines[0]), [shape(text) for text in lines[1:_LINES_COMPARED] if text.strip()]
+        alike = [
+            len(each) == len(self._header) <= len(first) and all(each[at] == first[at] for at in self._positions)
+            for each in rest
+        ]
+        if 2 * sum(alike) <= len(alike):
+            return []
+        text = (
+            f"a quoted cell runs on to line {line + len(lines) - 1}, so {len(lines):,} lines that look like rows "
+            "count as one. If the quote is a stray one, remove it"
+        )
+        return [Doubt(line, text)]
 
     def _may_hold_other_lines(self, first: pl.Series) -> bool:
         """Whether there may be an empty row or another header among the rows."""
@@ -138,12 +181,14 @@ class Delimited:
 
     def _parse_irregular(
         self, data: bytes, line: int, total_line: int | None, paused: bool, ended: bool
-    ) -> tuple[Rows, int]:
+    ) -> tuple[Block, int]:
         raw = data.splitlines(keepends=True)
         lines = [text.decode(errors="surrogateescape") for text in raw]
         cells: list[str | None] = []
-        starts, rejects, read = [], Rejects(), 0
-        for start, read, fields in self._records(lines, paused, ended):  # noqa: B007
+        starts, rejects, doubts, read = [], Rejects(), [], 0
+        for start, read, fields in self._records(lines, paused, ended):
+            if read > start + 1:
+                doubts += self._swallowed_rows(lines[start:read], line + start)
             if isinstance(fields, str):
                 problem = fields
             elif not "".join(fields).strip() or self._is_header(fields):
@@ -160,7 +205,9 @@ class Delimited:
                     continue
                 problem = NOT_UTF8
             rejects.add(BadRow(line + start, None, lines[start][:200].rstrip("\n"), problem))
-        return Rows.from_cells(self._names, cells, starts, rejects), sum(map(len, raw[:read]))
+        block = Block.from_cells(self._names, cells, starts, rejects)
+        block.doubts = doubts
+        return block, sum(map(len, raw[:read]))
 
     def _is_header(self, fields: list[str]) -> bool:
         """Joined files and restarted writers repeat the header, and not always in the same order."""

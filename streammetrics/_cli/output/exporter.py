@@ -9,7 +9,7 @@ from typing import Any
 from streammetrics._cli.monitor import Monitor
 from streammetrics._errors import InputError
 from streammetrics._extras import require
-from streammetrics._serving.collector import Collector
+from streammetrics._serving.collector import Collector, with_join_status
 
 _PREFIX = "streammetrics"
 
@@ -21,10 +21,7 @@ class _MonitorCollector:
         self._monitor = monitor
 
     def collect(self) -> list[Any]:
-        collector = Collector(self._monitor.snapshot(), _PREFIX)
-        if (status := self._monitor.join_status) is not None:
-            collector._join_status = lambda: status
-        return collector.collect()
+        return with_join_status(Collector(self._monitor.snapshot(), _PREFIX), self._monitor.join_status).collect()
 
 
 @contextlib.contextmanager

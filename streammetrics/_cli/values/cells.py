@@ -8,52 +8,51 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from streammetrics._cli.logs.rows import BadRow, LogError, Rows, two_values
-from streammetrics._errors import brief
+from streammetrics._cli.logs.block import BadRow, Block, Doubt, two_values
 
 MISSING = "the value is missing"
 #: How programs and spreadsheets spell a missing value, in lower case.
 MISSING_WORDS = ("", "nan", "null", "na", "n/a", "#n/a", "<na>", "nat")
 
 
+def distinct(text: pl.Series) -> tuple[list[str], np.ndarray]:
+    """The distinct texts in order of appearance, and each row's position among them."""
+    if pair := two_values(text):
+        return pair[0].to_list(), pair[1].to_numpy().view(np.uint8)
+    text = text.fill_null("")
+    each = text.unique(maintain_order=True)
+    return each.to_list(), text.cast(pl.Enum(each)).to_physical().to_numpy()
+
+
 @dataclasses.dataclass
-class Cells:
-    rows: Rows
+class LogColumn:
+    block: Block
     name: str
     #: Shared by the block's columns, so that a row with several faults is counted once.
     good: np.ndarray
 
     @property
     def raw(self) -> pl.Series:
-        return self.rows.columns[self.name]
+        return self.block.columns[self.name]
 
     def text(self) -> pl.Series:
-        try:
-            return self.raw.cast(pl.String)
-        except pl.exceptions.PolarsError:
-            raise LogError(
-                f"{self.rows.source}: column {brief(self.name)} holds {self.raw.dtype}, not single values"
-            ) from None
-
-    def distinct(self) -> tuple[list[str], np.ndarray]:
-        """The distinct texts in order of appearance, and each row's position among them."""
-        text = self.text()
-        if pair := two_values(text):
-            return pair[0].to_list(), pair[1].to_numpy().view(np.uint8)
-        text = text.fill_null("")
-        distinct = text.unique(maintain_order=True)
-        return distinct.to_list(), text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        return self.block.text(self.name)
 
     def reject(self, wrong: np.ndarray, problem: str | Callable[[int], str]) -> None:
         """Mark rows as bad. `problem` may be a function of the row's position."""
         positions = np.flatnonzero(wrong & self.good)
         if len(positions):
             self.good[positions] = False
-            self.rows.rejects.add_many(len(positions), (self._bad_row(int(at), problem) for at in positions))
+            self.block.rejects.add_many(len(positions), (self._bad_row(int(at), problem) for at in positions))
+
+    def doubt(self, odd: np.ndarray, text: str) -> None:
+        """Warn of the first of these rows, if there is one that counts."""
+        if (odd := odd & self.good).any():
+            self.block.doubts.append(Doubt(int(self.block.lines[odd.argmax()]), text))
 
     def _bad_row(self, position: int, problem: str | Callable[[int], str]) -> BadRow:
         value = self.raw.slice(position, 1).to_list()[0]
         if value is None or str(value).strip().lower() in MISSING_WORDS:
             problem = MISSING
         reason = problem if isinstance(problem, str) else problem(position)
-        return BadRow(int(self.rows.lines[position]), self.name, value, reason)
+        return BadRow(int(self.block.lines[position]), self.name, value, reason)

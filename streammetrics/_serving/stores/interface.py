@@ -32,7 +32,7 @@ class BusyError(StoreError):
     """Another writer was in the way. It is worth trying again at once."""
 
 
-class Snapshot(NamedTuple):
+class Stored(NamedTuple):
     """What a store holds under one name, at one moment."""
 
     state: bytes | None  # an accumulator's bytes; None if the name is new
@@ -64,7 +64,7 @@ class Store(Protocol):
     def names(self) -> list[str]:
         """The names in the store, sorted."""
 
-    def read(self, name: str, writer: str, now: float) -> Snapshot:
+    def read(self, name: str, writer: str, now: float) -> Stored:
         """Read without writing, and without waiting for writers."""
 
     def write(self, name: str, writer: str, now: float) -> AbstractContextManager[Transaction]:

@@ -30,7 +30,7 @@ from streammetrics._serving.stores.interface import (
     MOST_SWEPT,
     RECEIPT_HORIZON,
     BusyError,
-    Snapshot,
+    Stored,
     StoreError,
     check_version,
 )
@@ -74,14 +74,14 @@ class RedisStore:
         with self._errors():
             return sorted(name.decode() for name in self._client.smembers(_NAMES))
 
-    def read(self, name: str, writer: str, now: float) -> Snapshot:
+    def read(self, name: str, writer: str, now: float) -> Stored:
         # No MULTI, which a full server refuses. What must agree is in the one hash.
         with self._errors():
             fields = "layout", "tally", "state", _RECEIPT_FIELD + writer.encode()
             layout, counts, state, receipt = self._client.hmget(_key(name, "metric"), fields)
             tally = self._tally(layout, counts)
             overdue = tally.pending and self._client.zcount(_key(name, "waiting"), "-inf", now - tally.ttl)
-            return Snapshot(state, tally, min(overdue, tally.pending), _RECEIPT.unpack(receipt)[0] if receipt else 0)
+            return Stored(state, tally, min(overdue, tally.pending), _RECEIPT.unpack(receipt)[0] if receipt else 0)
 
     @contextlib.contextmanager
     def write(self, name: str, writer: str, now: float) -> Iterator["_Transaction"]:

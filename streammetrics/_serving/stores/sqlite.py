@@ -19,7 +19,7 @@ from streammetrics._serving.stores.interface import (
     LAYOUT_VERSION,
     RECEIPT_HORIZON,
     BusyError,
-    Snapshot,
+    Stored,
     StoreError,
     check_version,
 )
@@ -57,13 +57,13 @@ class SqliteStore:
                 return []
             return [name for (name,) in db.execute("SELECT name FROM metrics ORDER BY name")]
 
-    def read(self, name: str, writer: str, now: float) -> Snapshot:
+    def read(self, name: str, writer: str, now: float) -> Stored:
         with self._transaction("BEGIN") as db:
             if self._is_new(db):
-                return Snapshot(None, Tally(), 0, 0)
+                return Stored(None, Tally(), 0, 0)
             view = _Transaction(db, name, writer, now)
             overdue = view.count_overdue(now - view.tally.ttl) if view.tally.pending else 0
-            return Snapshot(view.state, view.tally, overdue, view.receipt)
+            return Stored(view.state, view.tally, overdue, view.receipt)
 
     @contextlib.contextmanager
     def write(self, name: str, writer: str, now: float) -> Iterator["_Transaction"]:

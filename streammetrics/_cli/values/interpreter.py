@@ -1,0 +1,231 @@
+"""From a block's cells to the arguments of `update`, leaving out the bad rows."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from streammetrics._cli.job import Job
+from streammetrics._cli.logs.block import Block, LogError
+from streammetrics._cli.logs.selection import Selection
+from streammetrics._cli.logs.where import Where
+from streammetrics._cli.values.batches import Batches
+from streammetrics._cli.values.cells import LogColumn, distinct
+from streammetrics._cli.values.keys import read_groups, read_ids
+from streammetrics._cli.values.label_sets import members, read_sets
+from streammetrics._cli.values.labels import LabelReader, as_label
+from streammetrics._cli.values.lists import flattened
+from streammetrics._cli.values.numbers import MOST_CLASSES, SUM_TOLERANCE, NumberReader, as_lists, holds_lists
+from streammetrics._cli.values.times import Times
+from streammetrics._errors import brief
+from streammetrics._inputs.keys import LONGEST_TEXT
+from streammetrics._inputs.rules import LARGEST
+
+#: Arrays of equal length: the arguments of `update` by name, with labels as codes, and "line" and "id".
+Arrays: TypeAlias = dict[str, np.ndarray]
+
+_MAX_FUTURE_SECONDS = 60
+_MOST_CELLS = 1 << 22
+_TWO_MODELS = "so they may be two models' and not two classes'. For one model, give --pred one column"
+
+
+def take(batch: Arrays, rows: np.ndarray | slice) -> Arrays:
+    return {name: values[rows] for name, values in batch.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Spelling:
+    """How a log writes its times and numbers, where that cannot be seen."""
+
+    time_format: str | None
+    timezone: str | None
+    decimal: str | None
+
+
+class Interpreter:
+    def __init__(self, job: Job, spelling: Spelling, *, live: bool) -> None:
+        self._job = job
+        self._numbers = NumberReader({"point": ".", "comma": ",", None: None}[spelling.decimal])
+        self._times = Times(spelling.time_format, spelling.timezone)
+        # A time far ahead would empty a window, or end every period of a live log.
+        self._guard_future = job.span is not None or (live and job.every is not None)
+        self._set_classes(job.classes)
+        self.selections = {"log": Selection(Where(job.where), patient=live), "labels": Selection(Where(), patient=live)}
+        self._batches = Batches(job)
+        #: Whether any row has had a score for each of two sides.
+        self.saw_pairs = False
+
+    def _set_classes(self, classes: list[Any]) -> None:
+        learning = self._job.kind == "labels" and not self._job.classes
+        self.labels = LabelReader(classes, learning=learning, advice=self._job.profile.advice)
+
+    @property
+    def fixed_classes(self) -> list[Any]:
+        """The classes, unless they are learned as they come."""
+        return [] if self.labels.learning else self.labels.classes
+
+    @property
+    def awaits_classes(self) -> bool:
+        """Whether the first list of scores has yet to tell how many classes there are."""
+        return self._job.scores_each_class and not self.labels.classes
+
+    def respell_classes(self, block: Block) -> None:
+        """Of the ways to read the columns' names as classes, take the one that these true labels fit best."""
+        job = self._job
+        if len(job.spellings) > 1 and len(job.true_columns) == 1:
+            cells = LogColumn(block, job.true_columns[0], np.ones(len(block.lines), bool))
+            text = flattened(members(cells, self.labels)).cast(pl.String) if job.truth_is_list else cells.text()
+            texts, _ = distinct(text.head(1000))
+            seen = [as_label(text[:LONGEST_TEXT]) for text in texts]
+
+            def fit(classes: list[Any]) -> int:
+                labels = LabelReader(classes)
+                return sum(labels.find(label) is not None for label in seen) * (len(set(classes)) == len(classes))
+
+            self._set_classes(max([self.labels.classes, *job.spellings], key=fit))
+
+    def rows_in(self, block: Block, *, truth: bool, predictions: bool) -> Iterator[Block]:
+        """The block's lines as blocks of single rows, each small enough to convert."""
+        block = self.selections["log" if predictions else "labels"].apply(block)
+        if len(block.lines):
+            block = self._batches.spread(block, truth=truth, predictions=predictions)
+        # A short list of labels becomes a cell for every label.
+        rows, step = len(block.lines), max(1, _MOST_CELLS // max(1, len(self.labels.classes)))
+        if self._job.profile.truth == "set" and rows > step:
+            yield from (block.take(np.arange(start, min(start + step, rows))) for start in range(0, rows, step))
+        elif rows:
+            yield block
+
+    def convert(self, block: Block, *, truth: bool, predictions: bool) -> Arrays:
+        """The good rows. The others are added to `block.rejects`."""
+        marks, rejects = set(self._numbers.marks_seen), dataclasses.replace(block.rejects)
+        batch = self._convert(block, truth, predictions)
+        if self._numbers.marks_seen == marks:
+            return batch
+        vars(block.rejects).update(vars(rejects))  # a later column has shown how to read 1.234 in an earlier one
+        return self._convert(block, truth, predictions)
+
+    def _convert(self, block: Block, truth: bool, predictions: bool) -> Arrays:
+        job, good = self._job, np.ones(len(block.lines), bool)
+        cells = {name: LogColumn(block, name, good) for name in block.columns}
+        batch = {"line": block.lines}
+        if predictions and self.awaits_classes:
+            self._count_classes(cells[job.pred[0]])
+        if truth:
+            batch["y_true"] = self._value([cells[name] for name in job.true_columns], predicted=False)
+        if id_name := job.id_column(predictions):
+            batch["id"] = read_ids(cells[id_name])
+        if not predictions:
+            return batch if good.all() else take(batch, good)
+        if job.weight:
+            batch["sample_weight"] = weights = self._numbers.read(cells[job.weight])
+            cells[job.weight].reject((weights < 0) | (weights > LARGEST), "weights are finite and not negative")
+        if job.group:
+            batch["group"] = read_groups([cells[name] for name in job.group])
+        if job.time:
+            batch["time"] = self._time(cells[job.time])
+        if job.kind == "labels":
+            batch["y_pred"] = self._value([cells[name] for name in job.pred], predicted=True)
+            return batch if good.all() else take(batch, good)
+        scores = self._scores([cells[name] for name in job.pred])
+        return (batch if good.all() else take(batch, good)) | {"y_pred": scores}
+
+    def _value(self, columns: list[LogColumn], predicted: bool) -> np.ndarray:
+        if self._job.profile.truth == "set":
+            return read_sets(columns, self.labels, predicted=predicted)
+        (cells,) = columns
+        if self._job.profile.truth == "class":
+            return self.labels.read(cells, predicted=predicted)
+        values = self._numbers.read(cells)
+        cells.reject(np.abs(values) > LARGEST, "values must be finite, and within ±1e100")
+        if {"msle", "rmsle"} & set(self._job.metrics):
+            cells.reject(values <= -1, "msle and rmsle need values above -1")
+        return values
+
+    def _time(self, cells: LogColumn) -> np.ndarray:
+        seconds = self._times.read(cells)
+        if self._guard_future:
+            problem = "it is more than a minute in the future. Times with no offset are UTC, or in --timezone"
+            cells.reject(seconds > time.time() + _MAX_FUTURE_SECONDS, problem)
+        return seconds
+
+    def _count_classes(self, cells: LogColumn) -> None:
+        lengths = as_lists(cells).list.len() if holds_lists(cells) else pl.Series([0])
+        lengths = lengths.filter(lengths > 1).head(100)
+        if len(lengths):
+            count = int(np.bincount(lengths.clip(upper_bound=MOST_CLASSES).to_numpy()).argmax())
+            self._set_classes(list(range(count)))
+        elif cells.raw.null_count() < len(cells.raw):
+            raise self._needs_list(cells)
+
+    def _needs_list(self, cells: LogColumn) -> LogError:
+        return LogError(
+            f"{cells.block.source}: with --input {self._job.kind}, --pred is a column for each class, as in "
+            f"--pred a,b,c, or one column of lists such as [0.1, 0.7, 0.2], which {brief(cells.name)} is not"
+        )
+
+    def _scores(self, columns: list[LogColumn]) -> np.ndarray:
+        """The scores of the rows that are good once these are checked too."""
+        first, probabilities = columns[0], self._job.kind == "probabilities"
+        problem = "probabilities lie between 0 and 1. For other scores, pass --input logits or --input scores"
+        if len(columns) == 1 and (self._job.scores_each_class or holds_lists(first)):
+            scores = self._numbers.read_lists(first, len(self.labels.classes) or 2)
+            if probabilities:
+                scores = _without(first, scores, np.any((scores < 0) | (scores > 1), axis=1), problem)
+        else:
+            values = [self._numbers.read(cells, fractions=probabilities) for cells in columns]
+            for cells, column in zip(columns, values, strict=True) if probabilities else ():
+                cells.reject((column < 0) | (column > 1), problem)
+            scores = values[0] if len(values) == 1 else np.column_stack(values)
+            scores = scores if first.good.all() else scores[first.good]
+        if self._job.profile.two_sided and scores.ndim == 2 and len(scores):
+            self.saw_pairs = True
+            self._doubt_pairs(first, scores)
+        return scores
+
+    def _doubt_pairs(self, cells: LogColumn, scores: np.ndarray) -> None:
+        job = self._job
+        if job.kind == "probabilities":
+            odd = np.abs(scores[:, 0] + scores[:, 1] - 1) > SUM_TOLERANCE
+            cells.doubt(_among_good(cells, odd), f"the two probabilities do not sum to 1, {_TWO_MODELS}")
+        elif len(job.pred) == 2 and len(scores) > 2 and not job.check_columns("--pred", job.pred):
+            with np.errstate(all="ignore"):
+                if np.corrcoef(scores.T)[0, 1] > 0.5:
+                    cells.doubt(cells.good, f"the two scores rise and fall together, {_TWO_MODELS}")
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "classes": self.labels.classes,
+            "marks_seen": sorted(self._numbers.marks_seen),
+            "epochs_seen": self._times.epochs_seen,
+            "paths": {log: selection.paths for log, selection in self.selections.items()},
+            "pairs": self._batches.pairs,
+            "batches": self._batches.certain,
+        }
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        self._set_classes(stored["classes"])
+        self._numbers.marks_seen = set(stored["marks_seen"])
+        self._times.epochs_seen |= stored["epochs_seen"]
+        for log, paths in stored.get("paths", {}).items():
+            self.selections[log].paths = {name: tuple(steps) for name, steps in paths.items()}
+        self._batches.pairs, self._batches.certain = stored.get("pairs"), bool(stored.get("batches"))
+
+
+def _without(cells: LogColumn, scores: np.ndarray, wrong: np.ndarray, problem: str) -> np.ndarray:
+    """Reject some of the rows that were good so far, which are the rows of `scores`."""
+    if not wrong.any():
+        return scores
+    cells.reject(_among_good(cells, wrong), problem)
+    return scores[~wrong]
+
+
+def _among_good(cells: LogColumn, chosen: np.ndarray) -> np.ndarray:
+    everywhere = np.zeros_like(cells.good)
+    everywhere[cells.good] = chosen
+    return everywhere
