@@ -1,15 +1,20 @@
 """The public names, signatures, flags and default metrics, which released programs rely on.
 
-A line of public_api.txt may gain optional arguments, and is otherwise never changed or removed.
-`python -m tests.project.test_public_api` prints the file for the present code.
+public_api.txt only ever grows: a signature that gains optional arguments gets a new line, and keeps its old one.
+`python -m tests.project.test_public_api` adds the lines that the present code needs.
 """
 
+import ast
 import importlib
 import inspect
 from pathlib import Path
 
+import pytest
+
 import streammetrics as sm
 from streammetrics._cli.options import streammetrics as command_line
+
+PINNED = Path(__file__).with_name("public_api.txt")
 
 
 def signature(function):
@@ -63,8 +68,32 @@ def public_api():
             yield f"streammetrics {name} {spellings}{value}{' (required)' if parameter.required else ''}"
 
 
-def test_the_public_api_is_the_released_one():
-    assert list(public_api()) == Path(__file__).with_name("public_api.txt").read_text("utf-8").splitlines()
+def still_works(pinned, present):
+    """Whether a line is a present one, but for later optional arguments or an option that is no longer required."""
+    name = pinned.partition("(")[0]
+    if pinned.endswith(" (required)") or not present.startswith(name + "("):
+        return pinned in (present, present + " (required)")
+    old, new = (ast.parse(f"def f({line.partition('(')[2]}: pass").body[0].args for line in (pinned, present))
+    described = [
+        {a.arg: d and ast.dump(d) for a, d in zip(each.kwonlyargs, each.kw_defaults, strict=True)}
+        for each in (old, new)
+    ]
+    kept = described[0].items() <= described[1].items() and all(
+        described[1][k] for k in described[1].keys() - described[0]
+    )
+    old.kwonlyargs = new.kwonlyargs = old.kw_defaults = new.kw_defaults = []
+    return kept and ast.dump(old) == ast.dump(new)
+
+
+def test_every_public_name_is_pinned_and_every_pinned_one_still_works():
+    pinned, present = PINNED.read_text("utf-8").splitlines(), list(public_api())
+    assert not set(present) - set(pinned)
+    assert not [line for line in set(pinned) - set(present) if not any(still_works(line, now) for now in present)]
+
+
+@pytest.mark.parametrize("now", ["f(a, *, b=2)", "f(a, *, b=1, c)", "f(x, *, b=1)", "f(a)", "g(a, *, b=1)"])
+def test_a_break_is_noticed(now):
+    assert still_works("f(a, *, b=1)", "f(a, *, c=0, b=1)") and not still_works("f(a, *, b=1)", now)
 
 
 def test_the_package_shows_nothing_else():
@@ -74,4 +103,5 @@ def test_the_package_shows_nothing_else():
 
 
 if __name__ == "__main__":
-    print(*public_api(), sep="\n")
+    known = PINNED.read_text("utf-8").splitlines()
+    PINNED.write_text("\n".join(dict.fromkeys([*known, *public_api()])) + "\n", "utf-8")
