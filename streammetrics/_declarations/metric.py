@@ -74,8 +74,8 @@ class Snapshot:
         return self[name].read(self.slot)
 
     def alone(self) -> Bundle:
-        """A copy of its statistics, in one slot."""
-        return self.bundle.gather(Moves(np.array([self.slot]), np.array([0])), 1)
+        """A copy of its statistics as they are kept, in one slot."""
+        return (self.bundle.in_parts or self.bundle).gather(Moves(np.array([self.slot]), np.array([0])), 1)
 
     def is_exact(self) -> bool:
         """Whether no sketch has had to join scores in one bin."""

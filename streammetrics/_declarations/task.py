@@ -15,11 +15,13 @@ from streammetrics._errors import Doubts
 from streammetrics._inputs.arrays import Column
 from streammetrics._inputs.batch import Batch, LinedUp, line_up
 from streammetrics._inputs.declared import Input
+from streammetrics._inputs.keys import Label
 from streammetrics._inputs.names import convert_by_name, has_names
 from streammetrics._inputs.rules import LearnedLabels, equal_to
 from streammetrics._inputs.screen import Screen
 from streammetrics._settings.settings import Settings
 from streammetrics._statistics.bundle import Bundle
+from streammetrics._statistics.replicated import in_parts
 from streammetrics._statistics.statistic import BaseStatistic
 
 
@@ -97,7 +99,8 @@ class Task(ABC):
         self.recipes = dict(self.shared_recipes)
         for need in needs.values():
             self.recipes |= need.recipes
-        self.template = Bundle({"base": self.base(), **{name: needs[name].make(settings) for name in sorted(needs)}})
+        members = {"base": self.base(), **{name: needs[name].make(settings) for name in sorted(needs)}}
+        self.template = Bundle(in_parts(members, settings.replicates) if settings.replicates else members)
         #: The names of the statistics besides the base.
         self.needs = frozenset(needs)
         #: The columns that the statistics read.
@@ -108,6 +111,8 @@ class Task(ABC):
         ]
         self.declare()
         self.waits = self.waits and not self.row_functions
+        if settings.replicates:  # each row must be dealt to a part
+            self.direct = self.keeps_only_matrix = False
         #: For each input, a quick test that a single value is allowed.
         self.recognisers: list[Any] = [
             each.rule.recogniser() if () in each.shapes else lambda value: False for each in self.inputs
@@ -188,6 +193,15 @@ class Task(ABC):
         """Leave out the rows whose truth is `ignore_label`. This comes before any check."""
         if self.settings.ignore_label is not None:
             part.screen.ignore(equal_to(part.take(0), self.settings.ignore_label))
+
+    def derive(self, checked: Mapping[str, np.ndarray], labels: Sequence[Label]) -> dict[str, np.ndarray]:
+        """The columns that the statistics read, from the checked rows that count."""
+        columns = Columns(self, checked, labels)
+        return {name: columns[name] for name in self.columns}
+
+    def design_effect(self, s: Snapshot, statistic: str) -> float:
+        """How many times the variance exceeds what it would be if no row counted in two of the statistic's cells."""
+        return 1.0
 
     def waiting_form(self, position: int, values: np.ndarray) -> np.ndarray:
         """Checked numbers of one input, in the first of its row shapes."""

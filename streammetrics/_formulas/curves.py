@@ -13,7 +13,7 @@ import numpy as np
 from streammetrics._declarations.metric import Interval
 from streammetrics._formulas import intervals
 from streammetrics._formulas.outcomes import Outcomes, divide
-from streammetrics._statistics.sketch import Bins
+from streammetrics._statistics.bins import Bins
 
 
 class Curve:

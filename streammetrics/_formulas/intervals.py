@@ -58,9 +58,13 @@ def student_quantile(level: float, freedom: float) -> float:
 
 
 def wilson(share: float, size: float, level: float) -> Interval:
+    return wilson_at(share, size, normal_quantile(level))
+
+
+def wilson_at(share: float, size: float, quantile: float) -> Interval:
     if not size > 0 or math.isnan(share):
         return UNDEFINED
-    pull = normal_quantile(level) ** 2 / size
+    pull = quantile**2 / size
     centre = (share + pull / 2) / (1 + pull)
     half = math.sqrt(pull * share * max(1 - share, 0.0) + pull * pull / 4) / (1 + pull)
     return max(0.0, min(centre - half, share)), min(1.0, max(centre + half, share))

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics._statistics.sketch import Bins
+from streammetrics._formulas.intervals import normal_quantile
+from streammetrics._statistics.bins import Bins
 
 
 class Estimate(NamedTuple):
@@ -46,6 +47,17 @@ class Distribution:
         if weighted:
             return self._in_bin(int(np.searchsorted(self._cumulative / total, share)), share * total)
         return self._in_bin(int(np.searchsorted(self._cumulative, share * total)), share * total)
+
+    def interval(self, share: float, rows: float, level: float) -> tuple[float, float]:
+        """Woodruff's: the values at the ends of the interval of the share of rows below the quantile.
+
+        An end that falls outside the rows is infinite.
+        """
+        half = normal_quantile(level) * math.sqrt(share * (1 - share) / rows)
+        low, high = share - half, share + half + 0.5 / rows
+        least = self.quantile(low, True).low if low > 0 else -math.inf
+        most = self.quantile(high, True).high if high < 1 else math.inf
+        return least, most
 
     def median(self) -> Estimate:
         """The mean of the two middle values where half the weight falls between them, as in scikit-learn."""

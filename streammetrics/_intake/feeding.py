@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streammetrics._declarations.metric import Columns
 from streammetrics._declarations.task import Part, Task
 from streammetrics._errors import InputError, bad_row, brief
 from streammetrics._inputs.batch import Batch
+from streammetrics._inputs.clusters import cluster_numbers, deal
 from streammetrics._inputs.keys import GROUP_RULE, Key, group_key
 from streammetrics._inputs.rules import WEIGHTS, LearnedLabels
 from streammetrics._inputs.screen import Screen
@@ -18,7 +18,7 @@ from streammetrics._inputs.times import LATEST, screen_times
 from streammetrics._inputs.vocabulary import Vocabulary
 from streammetrics._jit.steps import Step, assign, commit
 from streammetrics._jit.threads import MOST_THREADS, run_each
-from streammetrics._statistics.rows import Rows
+from streammetrics._statistics.rows import Rows, sorting
 from streammetrics._windows.state import UNGROUPED, Chunk, NoRoomError, State
 
 # A chunk's columns should stay in cache. With groups, what is done once for each group matters more.
@@ -37,6 +37,8 @@ def check_before_values(task: Task, state: State, batch: Batch) -> None:
     """What can be refused without looking at a value."""
     if state.clock is not None and not state.clock.wall and batch.times is None and batch.size:
         raise InputError('time= is required with clock="event"')
+    if batch.clusters is not None and not state.settings.replicates:
+        raise InputError("cluster= needs the statistics in parts. Pass replicates=32 when making the accumulator")
     if task.row_functions and (name := task.missing_function()):
         raise InputError(
             f"the RowMean {name!r} was loaded without its function, so no rows can be added. "
@@ -73,6 +75,8 @@ def feed(
         return target
 
     starts = range(0, batch.size, step)
+    if state.settings.replicates:
+        also = [*also, *assign(state, dealt=state.dealt + batch.size)]
     try:
         if len(starts) == 1:
             add(state, starts, also)
@@ -125,14 +129,20 @@ def read_chunk(
         for declared, name in zip(task.inputs, task.checked_names, strict=True):
             assert isinstance(declared.rule, LearnedLabels)
             learned[name] = declared.rule.learn(declared.name, checked.pop(name), screen, state.learned)
-    if screen.keep is not None:
-        if not len(kept := np.flatnonzero(screen.keep)):
-            return None, screen.skipped
+    kept = None if screen.keep is None else np.flatnonzero(screen.keep)
+    if kept is not None and not len(kept):
+        return None, screen.skipped
+    if parts := state.settings.replicates:
+        clusters = None if batch.clusters is None else cluster_numbers(batch.clusters.take(start, stop), start)
+        checked["part"] = deal(stop - start, clusters, state.dealt + start, parts)
+        if kept is None and task.needs and not learned and state.settings.window is None and batch.groups is None:
+            kept = sorting(checked["part"])[0]  # sorting the inputs spares sorting all the columns made of them
+    if kept is not None:
         checked, weight = Rows(checked, weight).take(kept)
         groups = groups if batch.groups is None else groups.take(kept)
         times = None if times is None else times[kept]
-    columns = Columns(task, checked | learned, state.settings.classes if state.learned is None else state.learned.keys)
-    rows = Rows({name: columns[name] for name in task.columns}, weight)
+    labels = state.settings.classes if state.learned is None else state.learned.keys
+    rows = Rows(task.derive(checked | learned, labels), weight)
     return Chunk(rows, groups, times, clock, admitted), screen.skipped
 
 

@@ -32,19 +32,21 @@ _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64
 _REALS = _FLOATS | {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 
 
-def start_copy(task: Task, state: State, inputs: Sequence[Any], weight: Any, group: Any, moment: Any) -> GpuBatch:
+def start_copy(
+    task: Task, state: State, inputs: Sequence[Any], weight: Any, group: Any, moment: Any, cluster: Any
+) -> GpuBatch:
     inputs = [plain_tensor(value) if isinstance(value, torch.Tensor) else value for value in inputs]
     truth, prediction = inputs[0], inputs[-1]
     clock, link = time.time(), Link(prediction.device)
     large = prediction.numel() >= SMALLEST_FOR_DEVICE and prediction.dtype in _REALS
     reducible = large and _reducible(link, task, truth, prediction)
-    if large and weight is None and _countable(link, task, truth, prediction, group, reducible):
+    if large and weight is None and cluster is None and _countable(link, task, truth, prediction, group, reducible):
         batch = Batch(task.line_up([_shape_only(truth), _shape_only(prediction)]), None, group)
         counted = Counted(link, *_lined_up(task, truth, prediction), task)
         link.seal()
         return GpuBatch(link, lambda state, also: _add_counts(state, task, batch, counted, also))
     batch = _travelling_batch(
-        link, task, [truth, _shape_only(prediction)] if reducible else inputs, weight, group, moment
+        link, task, [truth, _shape_only(prediction)] if reducible else inputs, weight, group, moment, cluster
     )
     check_before_values(task, state, batch)
     if reducible:
@@ -58,10 +60,11 @@ def start_copy(task: Task, state: State, inputs: Sequence[Any], weight: Any, gro
 def _travelling_batch(link: Link, task: Task, inputs: Sequence[Any], *others: Any) -> Batch:
     """A batch over memory of its own, which the link is yet to fill."""
     rows = task.line_up(task.convert([_fetched(link, value) for value in inputs]))
-    weight, group, moment = [_fetched(link, value) for value in others]
-    if link.reaches(others[1]) and group.ndim == 0:  # one key would be read now, and a column is read on arrival
-        group = np.broadcast_to(group, math.prod(rows.shape))
-    batch = Batch(rows, weight, group, moment)
+    fetched = [_fetched(link, value) for value in others]
+    for position in (1, 3):  # one key would be read now, and a column is read on arrival
+        if fetched[position] is not others[position] and fetched[position].ndim == 0:
+            fetched[position] = np.broadcast_to(fetched[position], math.prod(rows.shape))
+    batch = Batch(rows, *fetched)
 
     def own(column: Any, given: Any) -> Any:
         """The caller may overwrite what is on the host."""
@@ -72,7 +75,8 @@ def _travelling_batch(link: Link, task: Task, inputs: Sequence[Any], *others: An
         return Column(values, 1)
 
     batch.columns = list(map(own, batch.columns, inputs))
-    batch.weights, batch.groups, batch.times = map(own, (batch.weights, batch.groups, batch.times), others)
+    extras = batch.weights, batch.groups, batch.times, batch.clusters
+    batch.weights, batch.groups, batch.times, batch.clusters = map(own, extras, others)
     return batch
 
 

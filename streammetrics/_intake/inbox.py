@@ -15,9 +15,12 @@ import numpy as np
 from numpy import ndarray
 
 from streammetrics._declarations.task import Task
+from streammetrics._errors import InputError
 from streammetrics._inputs.arrays import NATIVE, Coded, Column
-from streammetrics._inputs.batch import Batch, LinedUp
-from streammetrics._inputs.rules import WEIGHTS, Labels, LearnedLabels, Numbers, copy_checked, sum_to_one
+from streammetrics._inputs.batch import Batch, LinedUp, is_column
+from streammetrics._inputs.clusters import ALONE, cluster_number, cluster_numbers
+from streammetrics._inputs.keys import group_key
+from streammetrics._inputs.rules import SCORES, WEIGHTS, Labels, LearnedLabels, Numbers, copy_checked, sum_to_one
 from streammetrics._inputs.times import EARLIEST, LATEST, as_seconds, datetime_seconds
 from streammetrics._inputs.vocabulary import Vocabulary
 from streammetrics._jit.kernel import entry_point
@@ -33,12 +36,19 @@ _TIMES = Numbers(EARLIEST, LATEST)
 class _Numbers:
     """A column of numbers or of numbered labels. A wide one takes the row shape and float dtype of its first batch."""
 
-    def __init__(self, rule: Numbers | Labels, shapes: Any = ((),), spare: Any = None, total: bool = False) -> None:
+    def __init__(
+        self,
+        rule: Numbers | Labels,
+        shapes: Any = ((),),
+        spare: Any = None,
+        total: bool = False,
+        dtype: Any = np.float64,
+    ) -> None:
         (self.low, self.high), self.takes, self._shapes, self._total = rule.limits, rule.recogniser(), shapes, total
         #: A value outside the limits that is allowed, since its row will be ignored.
         self.spare = float(spare) if isinstance(spare, int) and abs(spare) < 2**31 else math.nan
         small = isinstance(rule, Labels) and not abs(self.spare) > 127
-        self._dtype: Any = rule.dtype if small else np.int32 if isinstance(rule, Labels) else np.float64  # type: ignore[union-attr]
+        self._dtype: Any = rule.dtype if small else np.int32 if isinstance(rule, Labels) else dtype  # type: ignore[union-attr]
         #: The dtype and strides of the last batch, for which `_copy` is the kernel.
         self._layout: Any = None
 
@@ -130,6 +140,7 @@ class Inbox:
         self._weights: Any = None
         self._groups: Any = None
         self._times: Any = None
+        self._clusters: Any = None
         self._code, self._moment, self._pane_end = -1, math.inf, -math.inf
 
     def make_room(self, rows: int, inputs: Sequence[Any]) -> bool:
@@ -141,7 +152,9 @@ class Inbox:
             if not all(column.allocate(capacity, inputs[position]) for position, column in self._inputs):
                 return False
         else:
-            for column in filter(None, [*dict(self._inputs).values(), self._weights, self._groups, self._times]):
+            for column in filter(
+                None, [*dict(self._inputs).values(), self._weights, self._groups, self._times, self._clusters]
+            ):
                 grown = np.empty((capacity, *column.array.shape[1:]), column.array.dtype)
                 grown[: self.size] = column.array[: self.size]
                 column.use(grown)
@@ -153,7 +166,7 @@ class Inbox:
         column.array[: self.size] = value
         return column
 
-    def put(self, inputs: Sequence[Any], count: int, weight: Any, group: Any, time: Any) -> bool:
+    def put(self, inputs: Sequence[Any], count: int, weight: Any, group: Any, time: Any, cluster: Any) -> bool:
         """A batch of `count` rows, for which there is room. The other arguments are each one value or a flat column."""
         start = self.size
         for position, column in self._inputs:
@@ -181,10 +194,12 @@ class Inbox:
                     return False
             elif not self._one_time(time, slice(start, start + count)):
                 return False
+        if (cluster is not None or self._clusters) and not self._put_clusters(cluster, start, count):
+            return False
         self.size = start + count
         return True
 
-    def put_one(self, values: Sequence[Any], weight: Any, group: Any, time: Any) -> bool:
+    def put_one(self, values: Sequence[Any], weight: Any, group: Any, time: Any, cluster: Any) -> bool:
         """One row, for which there is room. It may raise `KeyError`, `TypeError` or `OverflowError` for False."""
         row = self.size
         for position, column in self._inputs:
@@ -197,6 +212,8 @@ class Inbox:
         elif not self._one_group(group, row):
             return False
         if self._timeline is not None and not self._one_time(time, row):
+            return False
+        if (cluster is not None or self._clusters) and not self._put_clusters(cluster, row, 1):
             return False
         self.size = row + 1
         return True
@@ -250,14 +267,24 @@ class Inbox:
         times.low, times.high = line.earliest(now), now + line.max_future
         return seconds.dtype.kind != "b" and times.put(seconds, self.size, count)
 
+    def _put_clusters(self, keys: Any, start: int, count: int) -> bool:
+        if not self._state.settings.replicates or (is_column(keys) and keys.shape != (count,)):
+            return False
+        self._clusters = self._clusters or self._filled(_Numbers(SCORES, dtype=np.int64), ALONE)
+        try:
+            numbers = cluster_numbers(keys) if is_column(keys) else cluster_number(group_key(keys))
+        except InputError:
+            return False
+        self._clusters.array[start : start + count] = numbers
+        return True
+
     def contents(self) -> tuple[Batch, float | None]:
         """The rows that wait, as views of this inbox, and the time of them all if they have none of their own."""
         count = self.size
         rows = LinedUp([Column(column.rows(count), 1) for _, column in self._inputs], (count,))
-        weights, groups, times = (
-            column and column.rows(count) for column in (self._weights, self._groups, self._times)
-        )
-        batch = Batch(rows, weights, self._state.groups.keys[self._code] if groups is None else groups, times)
+        extras = self._weights, self._groups, self._times, self._clusters
+        weights, groups, times, clusters = (column and column.rows(count) for column in extras)
+        batch = Batch(rows, weights, self._state.groups.keys[self._code] if groups is None else groups, times, clusters)
         return batch, self._moment if self._timeline is not None and times is None else None
 
 

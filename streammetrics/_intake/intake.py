@@ -81,23 +81,23 @@ class Intake:
         if plain and state.learned is not None:
             self.takes = [state.learned.codes.__contains__] * len(task.inputs)
 
-    def add(self, inputs: Sequence[Any], weight: Any, group: Any, time: Any) -> None:
+    def add(self, inputs: Sequence[Any], weight: Any, group: Any, time: Any, cluster: Any) -> None:
         arrays, first, last = inputs, inputs[0], inputs[-1]
         if type(first) is not ndarray or type(last) is not ndarray or len(inputs) > 2:
             if (found := self._converters.get((type(first), type(last)))) is None:
                 found = self._converters[type(first), type(last)] = _converters(self.task, type(first), type(last))
             of_first, of_last, indexed, tensor = found
             if tensor and on_gpu(last):
-                return self._add_from_gpu(inputs, weight, group, time)
+                return self._add_from_gpu(inputs, weight, group, time, cluster)
             if indexed:
-                check_indexes((*inputs, weight, group, time), self.task.doubts)
+                check_indexes((*inputs, weight, group, time, cluster), self.task.doubts)
             try:
                 arrays = of_first and ((of_first(first), of_last(last)) if len(inputs) == 2 else (of_first(first),))
             except Exception:  # the long way words the error
                 arrays = ()
             arrays = arrays or self.task.convert(inputs)
             first, last = arrays[0], arrays[-1]
-        if weight is None and group is None:
+        if weight is None and group is None and cluster is None:
             if self._plain and first.ndim == 1:
                 with self.lock:
                     layout, kernel, tables = self._direct
@@ -111,15 +111,16 @@ class Intake:
                 weight = as_array(weight, "sample_weight")
             if type(group) not in _PLAIN:
                 group = as_keys(group, "group")
+            cluster = None if cluster is None else as_keys(cluster, "cluster")
         if type(time) not in _PLAIN:
             time = None if self.state.clock is None else as_time_array(time)
         if first.ndim:
-            if self._offer(arrays, len(first), weight, group, time, self.task.rows_first):
+            if self._offer(arrays, len(first), weight, group, time, cluster, self.task.rows_first):
                 return
             inputs = arrays
         elif len(arrays) == 1 and first.dtype in NATIVE:  # such as a loss
-            return self.add_single((first.item(),), weight, group, time)
-        self.add_batch(Batch(self.task.line_up(self.task.convert(inputs)), weight, group, time))
+            return self.add_single((first.item(),), weight, group, time, cluster)
+        self.add_batch(Batch(self.task.line_up(self.task.convert(inputs)), weight, group, time, cluster))
 
     def _add_directly(self, arrays: Sequence[Any]) -> bool:
         if not (self._plain and all(array.strides == FLAT_STRIDES.get(array.dtype, 0) for array in arrays)):
@@ -131,31 +132,31 @@ class Intake:
         self._direct = (first.dtype, first.strides, last.dtype, last.strides), kernel, tuple(tables)
         return kernel(*arrays, *tables)
 
-    def add_single(self, values: Sequence[Any], weight: Any, group: Any, time: Any) -> None:
+    def add_single(self, values: Sequence[Any], weight: Any, group: Any, time: Any, cluster: Any) -> None:
         try:
-            plain = weight is None and group is None and all(map(call, self.takes, values))
+            plain = weight is None and group is None and cluster is None and all(map(call, self.takes, values))
         except (TypeError, OverflowError):
             plain = False
         if not plain:
-            return self.add_one(values, weight, group, time)
+            return self.add_one(values, weight, group, time, cluster)
         self.singles.extend(values)
         if len(self.singles) >= LONGEST_LIST:
             self.drain(wait=False)
 
-    def add_one(self, values: Sequence[Any], weight: Any, group: Any, time: Any) -> None:
+    def add_one(self, values: Sequence[Any], weight: Any, group: Any, time: Any, cluster: Any) -> None:
         with self.lock:
             busy, self._busy = self._busy, True
             try:
                 inbox = self._inbox
                 if inbox is None or inbox.size == inbox.capacity:
                     inbox = self._inbox_with_room(1, values)
-                if inbox is not None and inbox.put_one(values, weight, group, time):
+                if inbox is not None and inbox.put_one(values, weight, group, time, cluster):
                     return
             except (KeyError, TypeError, OverflowError):
                 pass
             finally:
                 self._busy = busy
-        batch = Batch(self.task.line_up(self.task.convert(values)), weight, group, time)
+        batch = Batch(self.task.line_up(self.task.convert(values)), weight, group, time, cluster)
         if batch.size != 1:
             raise InputError(f"update_one takes one row, but was given {batch.size}. Use update for a batch")
         self.add_batch(batch)
@@ -165,19 +166,23 @@ class Intake:
         with self.lock:
             if len(batch.shape) > 1:
                 self.task.review(batch)
-            extras = (batch.weights, batch.groups, batch.times)
-            plain = batch.weights is None and batch.groups is None and batch.group is None
+            extras = (batch.weights, batch.groups, batch.times, batch.clusters)
+            plain = batch.weights is None and batch.groups is None and batch.group is None and batch.clusters is None
             if plain and self._add_directly([column.array for column in batch.columns]):
                 return
             if 0 < batch.size * math.prod(batch.columns[-1].row_shape) <= _LONGEST_WAITING:
-                weight, groups, times = (column and column.take(0, batch.size) for column in extras)
+                weight, groups, times, clusters = (column and column.take(0, batch.size) for column in extras)
                 arrays = [column.take(0, batch.size) for column in batch.columns]
-                if self._offer(arrays, batch.size, weight, batch.group if groups is None else groups, times, True):
+                if self._offer(
+                    arrays, batch.size, weight, batch.group if groups is None else groups, times, clusters, True
+                ):
                     return
             self.drain()
             self._change(lambda: feed(self.state, self.task, batch))
 
-    def _offer(self, arrays: Sequence[Any], count: int, weight: Any, group: Any, time: Any, rows_first: bool) -> bool:
+    def _offer(
+        self, arrays: Sequence[Any], count: int, weight: Any, group: Any, time: Any, cluster: Any, rows_first: bool
+    ) -> bool:
         if not (rows_first and 0 < count <= _LONGEST_WAITING):
             return False
         with self.lock:
@@ -186,7 +191,7 @@ class Intake:
                 inbox = self._inbox
                 if inbox is None or inbox.size + count > inbox.capacity:
                     inbox = self._inbox_with_room(count, arrays)
-                return inbox is not None and inbox.put(arrays, count, weight, group, time)
+                return inbox is not None and inbox.put(arrays, count, weight, group, time, cluster)
             except (TypeError, OverflowError):
                 return False
             finally:

@@ -73,6 +73,16 @@ def _wrong_share(s: Snapshot, power: int = 1) -> float:
     )
 
 
+def correlation_effect(s: Snapshot) -> float:
+    """The variance of a row's number of mistakes, over what it would be if its labels went wrong independently."""
+    labels, mean = len(s.labels), _wrong_share(s)
+    if s.settings.input == "scores" and s.settings.threshold is None:
+        return float(labels)  # there are no mistakes to go by, so this is the worst case
+    wrong = divide(outcomes(s).fp + outcomes(s).fn, sum(outcomes(s)), 0.0) if "labels" in s else np.full(labels, mean)
+    effect = divide(labels**2 * (_wrong_share(s, 2) - mean * mean), float((wrong * (1 - wrong)).sum()), 1.0)
+    return min(max(effect, 1.0), labels)
+
+
 def _hamming_interval(s: Snapshot, level: float) -> Interval:
     low, high = intervals.of_loss(_wrong_share(s), _wrong_share(s, 2), s.totals.effective_rows, level)
     return low, min(high, 1.0)

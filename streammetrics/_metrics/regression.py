@@ -113,8 +113,17 @@ def _max_error(f: Fields) -> float:
     return max(abs(f.lowest), abs(f.highest))
 
 
+def _errors(s: Snapshot, output: int) -> Distribution:
+    return Distribution(s["sketch"].bins(s.slot, output), 0.0, _max_error(fields(s)[output]))
+
+
 def _median_error(s: Snapshot, output: int) -> Estimate:
-    return Distribution(s["sketch"].bins(s.slot, output), 0.0, _max_error(fields(s)[output])).median()
+    return _errors(s, output).median()
+
+
+def _median_interval(s: Snapshot, level: float) -> Interval:
+    each = [_errors(s, output).interval(0.5, s.totals.effective_rows, level) for output in range(s.settings.n_outputs)]
+    return intervals.mean_of([(max(low, 0.0), high) for low, high in each])
 
 
 def _median_bounds(s: Snapshot) -> Interval:
@@ -144,7 +153,12 @@ _REGRESSION: Catalogue = {
     "msle": _MSLE,
     "rmsle": _over_outputs(_rmsle, *_MSLE.needs, opt_in=True, **_LOSS),
     "median_ae": _over_outputs(
-        lambda s, output: _median_error(s, output).value, _ERRORS, bounds=_median_bounds, opt_in=True, **_LOSS
+        lambda s, output: _median_error(s, output).value,
+        _ERRORS,
+        bounds=_median_bounds,
+        interval=_median_interval,
+        opt_in=True,
+        **_LOSS,
     ),
 }
 

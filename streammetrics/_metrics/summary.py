@@ -5,7 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from streammetrics._declarations.metric import ANY, MAGNITUDE, NEITHER, Catalogue, Metric, Need, Snapshot, once
+from streammetrics._declarations.metric import (
+    ANY,
+    MAGNITUDE,
+    NEITHER,
+    Catalogue,
+    Interval,
+    Metric,
+    Need,
+    Snapshot,
+    once,
+)
 from streammetrics._formulas.quantiles import Distribution, Estimate
 from streammetrics._metrics.regression import MEAN_ERROR, fields, of_moments
 from streammetrics._settings.settings import Settings
@@ -30,7 +40,10 @@ def _quantile(share: float) -> Metric:
     def estimate(s: Snapshot) -> Estimate:
         return _distribution(s).quantile(share, weighted=len(set(s.totals)) > 1)
 
-    return Metric(lambda s: estimate(s).value, (_VALUES,), bounds=lambda s: estimate(s)[1:], **_PLAIN)
+    def interval(s: Snapshot, level: float) -> Interval:
+        return _distribution(s).interval(share, s.totals.effective_rows, level)
+
+    return Metric(lambda s: estimate(s).value, (_VALUES,), interval, bounds=lambda s: estimate(s)[1:], **_PLAIN)
 
 
 _SUMMARY: Catalogue = {

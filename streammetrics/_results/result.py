@@ -12,10 +12,10 @@ from streammetrics._declarations.catalogue import ALIASES, why_absent
 from streammetrics._declarations.metric import SHARE, Metric, Snapshot
 from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError
+from streammetrics._inference.single import checked_level, interval_of
 from streammetrics._inputs.keys import Label
 from streammetrics._results import classes, thresholds
 from streammetrics._results.tables import Blurred, Tabular, TextTable
-from streammetrics._settings.checks import real
 from streammetrics._settings.settings import Settings
 from streammetrics._storage import container
 from streammetrics._storage.versions import version_for
@@ -190,15 +190,12 @@ class Result(Tabular, Mapping[str, float]):
         return float(low), float(high)
 
     def confidence_interval(self, metric: str, level: float = 0.95) -> tuple[float, float]:
-        """The sampling error, taking rows to be independent. A metric without a method is an `InputError`."""
-        interval = self._known(metric).interval
-        if interval is None:
-            others = ", ".join(name for name, other in self._metrics.items() if other.interval) or "none"
-            raise InputError(f"{metric!r} has no confidence interval. Of this result's metrics, these do: {others}")
-        if not 0 < real(level, "level", 0, 1) < 1:
-            raise InputError("level must lie strictly between 0 and 1, as in 0.95")
-        low, high = interval(self._snapshot, float(level)) if self.weight > 0 else (math.nan, math.nan)
-        return float(low), float(high)
+        """The sampling error. Rows are taken to be independent, unless they were given a `cluster`.
+
+        It is an `InputError` for an extreme, and for a metric that needs `replicates` where there are none.
+        """
+        self._known(metric)
+        return interval_of(self._snapshot, ALIASES.get(metric, metric), checked_level(level))
 
     def plot(self, kind: Literal["confusion_matrix", "roc", "pr", "calibration"], ax: Axes | None = None) -> Axes:
         """Draw on `ax`, or in a new figure, and return the axes. Needs the `plot` extra."""
@@ -234,7 +231,7 @@ class Result(Tabular, Mapping[str, float]):
         if task.learns_labels:
             template = template.renumbered(np.arange(0), len(labels))
         Result.__init__(
-            self, Snapshot(task, labels, template.restored(arrays, 1), 0), header["skipped"], header["late"]
+            self, Snapshot(task, labels, template.restored(arrays, 1).whole(), 0), header["skipped"], header["late"]
         )
 
 

@@ -13,7 +13,9 @@ from streammetrics._errors import InputError, brief
 from streammetrics._formulas.curves import Curve
 from streammetrics._formulas.outcomes import AGREEMENTS, RATIOS, divide
 from streammetrics._settings.checks import one_of, real, threshold_for
+from streammetrics._statistics.bins import Bins
 from streammetrics._statistics.counts import BinaryCounts
+from streammetrics._statistics.replicated import BESIDE
 
 _TO_MAXIMISE = ("f1", "accuracy", "precision", "recall", "specificity", "npv", "jaccard", *AGREEMENTS)
 
@@ -74,19 +76,26 @@ def at_threshold(s: Snapshot, threshold: float) -> Snapshot:
         threshold_for(s.settings.input, checked)
     if checked == s.settings.threshold:
         return s
-    below, edge = bins.split(checked)
-    cells = np.stack([bins.weights[:, :below].sum(axis=1), bins.weights[:, below:].sum(axis=1)], axis=1)
-    bundle = s.alone()
-    counts: BinaryCounts = bundle.members["base"]
-    if counts.weights is None or counts.squares is None:
-        counts.rows[0] = cells.reshape(-1)
-    else:  # the sketch has no squared weights, so each class shares its own out in proportion
-        squares = counts.squares.reshape(2, 2).sum(axis=1)
-        counts.weights[0] = cells.reshape(-1)
-        counts.squares[0] = (cells * divide(squares, cells.sum(axis=1), 0.0)[:, None]).reshape(-1)
+    edge, bundle = bins.split(checked)[1], s.alone()
+    if parts := s.settings.replicates:  # from their coarser sketches, which is near enough for a variance
+        for part in range(parts):
+            _recount(bundle.members["base"].inner, part, bundle.members["sketch" + BESIDE].inner.bins(part), edge)
+    bundle = bundle.whole()
+    _recount(bundle.members["base"], 0, bins, checked)
     settings, metrics = s.settings.replace(threshold=edge), list(s.task.asked.values())
     task = s.task.with_settings(settings, metrics)
     if all(metric.needs for metric in task.metrics.values()):  # none of them would show the threshold
         of_counts = [name for name, metric in task.catalogue().items() if not (metric.needs or metric.opt_in)]
         task = s.task.with_settings(settings, [*of_counts, *metrics])
     return Snapshot(task, s.labels, bundle, 0)
+
+
+def _recount(counts: BinaryCounts, slot: int, bins: Bins, threshold: float) -> None:
+    below = bins.split(threshold)[0]
+    cells = np.stack([bins.weights[:, :below].sum(axis=1), bins.weights[:, below:].sum(axis=1)], axis=1)
+    if counts.weights is None or counts.squares is None:
+        counts.rows[slot] = cells.reshape(-1)
+    else:  # the sketch has no squared weights, so each class shares its own out in proportion
+        squares = counts.squares[slot].reshape(2, 2).sum(axis=1)
+        counts.weights[slot] = cells.reshape(-1)
+        counts.squares[slot] = (cells * divide(squares, cells.sum(axis=1), 0.0)[:, None]).reshape(-1)

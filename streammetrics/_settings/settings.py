@@ -15,6 +15,9 @@ from streammetrics._settings.windows import Window, window_from_json, window_to_
 NanPolicy: TypeAlias = Literal["raise", "omit"]
 InputKind: TypeAlias = Literal["labels", "probabilities", "logits", "scores"]
 
+#: With fewer parts than this that have rows, a jackknife says nothing.
+FEWEST_PARTS = 5
+
 
 class Settings:
     """A task's name and its arguments, which are attributes. They are never changed.
@@ -36,6 +39,7 @@ class Settings:
     zero_division: float | None = None
     threshold: Any = None
     class_axis: int = -1
+    replicates: int | None = None
     #: The name, kind and better direction of each metric that is a user's own.
     user_metrics: tuple[tuple[str, str, int], ...] = ()
 
@@ -98,7 +102,7 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def common(nan_policy: Any, window: Any, max_groups: Any, max_bins: Any) -> dict[str, Any]:
+def common(nan_policy: Any, window: Any, max_groups: Any, max_bins: Any, replicates: Any) -> dict[str, Any]:
     """The arguments of every task, checked. The task fills `metrics` in."""
     if not isinstance(window, Window | None):
         raise InputError(f"window must be a RowWindow, a TimeWindow or a Decay, not {brief(window)}")
@@ -108,6 +112,7 @@ def common(nan_policy: Any, window: Any, max_groups: Any, max_bins: Any) -> dict
         "window": window,
         "max_groups": whole(max_groups, "max_groups", 1, 10**7),
         "max_bins": whole(max_bins, "max_bins", 2, 2**26),
+        **({} if replicates is None else {"replicates": whole(replicates, "replicates", FEWEST_PARTS, 256)}),
     }
 
 

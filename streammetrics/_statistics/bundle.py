@@ -11,6 +11,7 @@ import numpy as np
 
 from streammetrics._errors import InputError
 from streammetrics._jit.steps import Step, commit
+from streammetrics._statistics.replicated import BESIDE, Replicated
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.statistic import BaseStatistic, Moves, demand
 
@@ -29,10 +30,12 @@ class TooLargeError(InputError, MemoryError):
 class Bundle:
     """Statistics by name, all with the same slots. The one named "base" is always there."""
 
-    __slots__ = ("members", "slots")
+    __slots__ = ("in_parts", "members", "slots")
 
     def __init__(self, members: dict[str, Any], slots: int = 0) -> None:
         self.members, self.slots = members, slots
+        #: The bundle that `whole` made this one from.
+        self.in_parts: Bundle | None = None
 
     @property
     def base(self) -> BaseStatistic:
@@ -88,6 +91,24 @@ class Bundle:
         commit(steps)
         for member in self.members.values():
             member.finish()
+
+    def whole(self) -> Bundle:
+        """What formulas read: itself or, if it is kept in parts, those joined."""
+        if type(self.members["base"]) is not Replicated:
+            return self
+        kept = {name: member for name, member in self.members.items() if not name.endswith(BESIDE)}
+        joined = Bundle({n: m.whole(self.slots) if type(m) is Replicated else m for n, m in kept.items()}, self.slots)
+        joined.in_parts = self
+        return joined
+
+    def under(self, prefix: str) -> Bundle:
+        """A view of the statistics whose names have this prefix, by the rest of their names."""
+        members = {
+            name.removeprefix(prefix): member for name, member in self.members.items() if name.startswith(prefix)
+        }
+        view = Bundle(members, self.slots)
+        view.in_parts = self.in_parts and self.in_parts.under(prefix)
+        return view
 
     def accepts(self, rows: Rows) -> bool:
         return all(member.accepts(rows) for member in self.members.values())

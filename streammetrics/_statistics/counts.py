@@ -16,6 +16,7 @@ from streammetrics._statistics.statistic import (
     MOST_WEIGHT,
     BaseStatistic,
     Moves,
+    Redraw,
     Totals,
     between,
     demand,
@@ -226,6 +227,17 @@ class Counts(BaseStatistic):
             )
         return steps
 
+    def redrawn(self, slot: int, totals: Totals, redraw: Redraw) -> Any:
+        rows, weights, squares = self.tallies(slot)
+        # A cell that happens to be empty may not be so in another sample, so it is given one row.
+        unseen, typical = self._could_have_rows(rows), totals.squared_weight / totals.weight
+        cells = np.flatnonzero((weights > 0) | unseen)
+        draws = redraw(weights[cells] + typical * unseen[cells], squares[cells] + typical**2 * unseen[cells])
+        return _RedrawnCounts(self, slot, cells, draws)
+
+    def _could_have_rows(self, rows: np.ndarray) -> np.ndarray:
+        return (rows == 0) & (self.width <= 4)
+
     def tallies(self, slot: int | slice) -> Tallies:
         rows = self.rows[slot]
         if self.weights is None or self.squares is None:
@@ -261,6 +273,28 @@ class Counts(BaseStatistic):
             demand(possible, "a weight is impossible")
 
 
+class _RedrawnCounts:
+    """Makes one draw's cells at a time, since many draws of a large matrix would not fit in memory."""
+
+    def __init__(self, counts: Counts, slot: int, cells: np.ndarray, draws: np.ndarray) -> None:
+        self._counts, self._slot, self._cells, self._draws = counts, slot, cells, draws
+        self._totals, self._last = counts.totals(slot), (-1, np.zeros(0))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._counts, name)
+
+    def tallies(self, slot: int) -> Tallies:
+        if self._last[0] != slot:
+            weights = np.zeros(self._counts.width)
+            weights[self._cells] = self._draws[slot]
+            self._last = slot, weights * (self._totals.weight / self._counts._each_row_once(weights))
+        rows, _, squares = self._counts.tallies(self._slot)
+        return Tallies(rows, self._last[1], squares)
+
+    def totals(self, slot: int) -> Totals:
+        return self._totals
+
+
 class BinaryCounts(Counts):
     """Cells tn, fp, fn, tp."""
 
@@ -294,6 +328,9 @@ class LabelCounts(Counts):
 
     def plan_add(self, placed: Placed) -> list[Step]:
         return self._plan(_count_labels, tuple(placed.rows.of(self)), placed.slots, placed.rows.weight)
+
+    def _could_have_rows(self, rows: np.ndarray) -> np.ndarray:
+        return rows == 0
 
     def accepts(self, rows: Rows) -> bool:
         actual, predicted = rows.of(self)
@@ -331,6 +368,16 @@ class ClassCounts(Counts):
         if self.has_matrix:
             return cells.sum(axis=-1)
         return cells[..., 0::3].sum(axis=-1) + cells[..., 1::3].sum(axis=-1)
+
+    def _could_have_rows(self, rows: np.ndarray) -> np.ndarray:
+        """For a class that has been seen, a hit if it has none, and a miss if it has none."""
+        counts = self.per_class(rows)
+        seen = np.flatnonzero(counts.any(axis=1))
+        unseen = np.zeros((self.classes, self.width // self.classes), bool)
+        hit, miss = (seen, np.roll(seen, -1)) if self.has_matrix else (0, 1)
+        unseen[seen, miss] = counts[seen, 1] == 0
+        unseen[seen, hit] = counts[seen, 0] == 0
+        return unseen.reshape(-1)
 
     def per_class(self, cells: np.ndarray) -> np.ndarray:
         """Cells of any slots as (..., classes, 3): tp, fn, fp."""

@@ -22,6 +22,13 @@ def _order_by_slot(slots: In, starts: Out, order: Out) -> None:
         starts[np.uint32(slots[i])] += 1
 
 
+def sorting(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order that sorts rows by slot, and where each slot's rows then start, and the last one's end."""
+    ends, order = np.zeros(int(slots.max()) + 2, np.int64), np.empty(len(slots), np.intp)
+    _order_by_slot(slots, ends[1:], order)
+    return order, ends
+
+
 class Rows(NamedTuple):
     """Named columns, each with the row axis first. Every value has been checked."""
 
@@ -60,11 +67,18 @@ class Runs(NamedTuple):
 class Placed:
     """Rows with one slot for them all, or an int32 slot for each."""
 
-    __slots__ = ("_runs", "rows", "slots")
+    __slots__ = ("_by_part", "_runs", "rows", "slots")
 
     def __init__(self, rows: Rows, slots: int | np.ndarray) -> None:
         self.rows, self.slots = rows, slots
         self._runs: Runs | None = None
+        self._by_part: Placed | None = None
+
+    def by_part(self, parts: int) -> Placed:
+        """With a slot for each part of each slot."""
+        if self._by_part is None:
+            self._by_part = Placed(self.rows, self.rows.columns["part"] + np.int32(parts) * np.int32(self.slots))
+        return self._by_part
 
     def runs(self) -> Runs:
         """The rows sorted by slot, which lets one vectorised kernel serve plain, grouped and windowed state."""
@@ -78,8 +92,7 @@ class Placed:
                 starts = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(slots)]])
                 self._runs = Runs(rows, starts, slots[starts[:-1]].astype(np.int64))
             else:
-                ends, order = np.zeros(int(slots.max()) + 2, np.int64), np.empty(len(slots), np.intp)
-                _order_by_slot(slots, ends[1:], order)
+                order, ends = sorting(slots)
                 used = np.flatnonzero(ends[1:] != ends[:-1])
                 self._runs = Runs(rows.take(order), np.append(ends[used], len(slots)), used)
         return self._runs

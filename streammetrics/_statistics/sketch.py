@@ -6,19 +6,23 @@ scores, so order, batching and merging cannot change the result, and at shift 0 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from streammetrics._jit.steps import Step, assign, commit
+from streammetrics._statistics.bins import Bins, Variants, redrawn_bins, without_each_table
 from streammetrics._statistics.rows import Placed, Rows
-from streammetrics._statistics.score_keys import key_range, lowest_scores, score_keys
+from streammetrics._statistics.score_keys import key_range, score_keys
 from streammetrics._statistics.sketch_table import COLUMNS, INDEX_PER_ENTRY, OFFSET, ONLY_BIN, SHIFT, SIZE, insert
 from streammetrics._statistics.statistic import (
     MOST_WEIGHT,
     Moves,
+    Redraw,
     Statistic,
+    Totals,
     between,
     demand,
     extended,
@@ -45,37 +49,6 @@ class _Insertion(NamedTuple):
     least_shifts: np.ndarray
     stretch: int
     progress: np.ndarray
-
-
-class Bins(NamedTuple):
-    """One table, in rising order of score."""
-
-    keys: np.ndarray
-    #: (classes, bins)
-    weights: np.ndarray
-    shift: int
-    mirrored: bool
-    #: The weight of each class that is in no bin, so that it could have any score.
-    left_out: list[float]
-    #: The part of `weights` that is known to share one score.
-    tied: np.ndarray
-
-    @property
-    def exact(self) -> bool:
-        return self.shift == 0 and not any(self.left_out)
-
-    def lower_edges(self) -> np.ndarray:
-        return lowest_scores(self.keys, self.mirrored)
-
-    def upper_edges(self) -> np.ndarray:
-        return lowest_scores(self.keys | np.uint64((1 << self.shift) - 1), self.mirrored)
-
-    def split(self, score: float) -> tuple[int, float]:
-        """How many bins lie below a threshold, and the threshold, moved down if it would cut a bin."""
-        key = score_keys(np.array([score]), self.mirrored)[0] >> np.uint64(self.shift) << np.uint64(self.shift)
-        below = int(np.searchsorted(self.keys, key))
-        cuts = below < len(self.keys) and self.keys[below] == key
-        return below, float(lowest_scores(self.keys[below : below + 1], self.mirrored)[0]) if cuts else score
 
 
 class Sketch(Statistic):
@@ -226,6 +199,19 @@ class Sketch(Statistic):
         tied = weights[:, 2:].sum(axis=1, keepdims=True) * _heavy_ties(weights, sizes)[:, None]
         pairs = (in_bin / totals) ** 2 - (tied / totals) ** 2
         return _sums_of_runs(pairs, sizes)[:, 0] * (self._directory[:, SHIFT] > 0)
+
+    def for_one_part(self, parts: int) -> Self:
+        twin = copy.copy(self)
+        twin._max_bins = max(self._max_bins // parts, min(self._max_bins, 64))
+        return twin.blank()
+
+    def without_each(self, slots: np.ndarray) -> Variants:
+        columns = [without_each_table([self.bins(slot, column) for slot in slots]) for column in range(self._width)]
+        return Variants([column[:2] for column in columns], max(column[2] for column in columns))
+
+    def redrawn(self, slot: int, totals: Totals, redraw: Redraw) -> Variants:
+        typical = totals.squared_weight / totals.weight
+        return Variants([redrawn_bins(self.bins(slot, column), typical, redraw) for column in range(self._width)])
 
     def is_exact(self, slot: int) -> bool:
         tables = slice(slot * self._width, (slot + 1) * self._width)

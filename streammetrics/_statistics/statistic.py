@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy import ndarray
 
 from streammetrics._errors import FormatError
-from streammetrics._jit.steps import Step
+from streammetrics._jit.steps import Step, commit
 from streammetrics._statistics.rows import Placed, Rows
 
 
@@ -34,6 +34,11 @@ class Totals(NamedTuple):
     def effective_rows(self) -> float:
         """Kish's effective sample size."""
         return self.weight * (self.weight / self.squared_weight) if self.squared_weight else 0.0
+
+
+#: Given the weights of some cells and the variance of each, gives (draws, cells): what they might have been in other
+#: samples. The first draw is the weights themselves.
+Redraw: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Statistic(ABC):
@@ -85,6 +90,32 @@ class Statistic(ABC):
         twin = object.__new__(type(self))
         twin.__dict__ = {name: value.copy() if type(value) is ndarray else value for name, value in vars(self).items()}
         return twin
+
+    def merge(self, other: Self, moves: Moves) -> None:
+        commit(self.plan_merge(other, moves))
+        self.finish()
+
+    def prefixed(self, prefix: str) -> Self:
+        """An empty twin that reads the columns whose names have this prefix."""
+        twin = self.blank()
+        twin.columns = tuple(prefix + name for name in self.columns)
+        return twin
+
+    def for_one_part(self, parts: int) -> Self:
+        """Itself, or a smaller kind to keep for each of this many parts."""
+        return self
+
+    def without_each(self, slots: np.ndarray) -> Any:
+        """Something to read in its place, whose first slot joins these slots, and whose others each lack one."""
+        targets, sources = np.nonzero(~np.eye(len(slots) + 1, len(slots), -1, dtype=bool))
+        result = self.blank()
+        result.reserve(len(slots) + 1)
+        result.merge(self, Moves(slots[sources], np.ascontiguousarray(targets)))
+        return result
+
+    def redrawn(self, slot: int, totals: Totals, redraw: Redraw) -> Any:
+        """Something to read in its place, with a slot for each draw. None if it does not hold enough for that."""
+        return None
 
     def finish(self) -> None:  # noqa: B027
         """Do any work that committed steps have left for later. After an interrupt, the next call goes on with it."""

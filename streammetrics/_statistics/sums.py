@@ -12,7 +12,7 @@ from streammetrics._jit.kernel import In, Out, helper, kernel, step
 from streammetrics._jit.steps import Step
 from streammetrics._jit.vector_math import accumulate, add_compensated, product, stack_zeros
 from streammetrics._statistics.rows import Placed, Rows
-from streammetrics._statistics.statistic import Moves, Statistic, between, demand, extended, stored
+from streammetrics._statistics.statistic import Moves, Redraw, Statistic, Totals, between, demand, extended, stored
 
 CALIBRATION_BINS = 15
 _CALIBRATION_CELLS = 3 * CALIBRATION_BINS
@@ -88,6 +88,11 @@ class _CompensatedSums(Statistic):
     def plan_merge(self, other: Self, moves: Moves) -> list[Step]:
         return [step(_add_slots, other._sums, moves.source, moves.target, moves.factors(), self._sums)]
 
+    def _holding(self, sums: np.ndarray) -> Self:
+        twin = self.blank()
+        twin._sums = np.stack([sums.reshape(len(sums), -1), np.zeros((len(sums), self._width))], axis=-1)
+        return twin
+
     def dump(self) -> dict[str, np.ndarray]:
         return {"sums": self._sums}
 
@@ -110,6 +115,13 @@ class Sums(_CompensatedSums):
     def accepts(self, rows: Rows) -> bool:
         return between(rows.of(self)[0], self._lowest, math.inf)
 
+    def redrawn(self, slot: int, totals: Totals, redraw: Redraw) -> Self:
+        """Its outputs move together, which errs wide."""
+        sums, squares = self.read(slot)
+        spreads = np.sqrt(np.maximum(squares - sums * sums / totals.weight, 0) * totals.squared_weight / totals.weight)
+        moved = sums + redraw(np.zeros(1), np.ones(1)) * spreads
+        return self._holding(np.stack([moved, np.broadcast_to(squares, moved.shape)], axis=-1))
+
     def read(self, slot: int) -> np.ndarray:
         """The sums and the sums of squares, as (2, outputs)."""
         return self._sums[slot].sum(axis=-1).reshape(-1, 2).T
@@ -125,6 +137,15 @@ class Calibration(_CompensatedSums):
 
     def accepts(self, rows: Rows) -> bool:
         return all(between(column, 0, 1) for column in rows.of(self))
+
+    def redrawn(self, slot: int, totals: Totals, redraw: Redraw) -> Self:
+        weights, confidences, outcomes = self.read(slot)
+        cells = np.maximum(np.concatenate([weights - outcomes, outcomes]), 0)
+        draws = redraw(cells, cells * (totals.squared_weight / totals.weight))
+        draws *= totals.weight / draws.sum(axis=1, keepdims=True)
+        drawn = draws[:, :CALIBRATION_BINS] + draws[:, CALIBRATION_BINS:]
+        means = confidences / np.where(weights > 0, weights, 1)
+        return self._holding(np.stack([drawn, drawn * means, draws[:, CALIBRATION_BINS:]], axis=-1))
 
     def read(self, slot: int) -> np.ndarray:
         """Weighted sums of 1, of the confidence and of the outcome, as (3, bins)."""

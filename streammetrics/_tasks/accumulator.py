@@ -49,6 +49,7 @@ class Accumulator:
     - `zero_division`: the value of a ratio of counts whose denominator is zero: 0, 1 or NaN.
     - `window`: a `RowWindow`, `TimeWindow` or `Decay`.
     - `max_groups`, `max_bins`: limits on the number of groups and on the size of a score sketch.
+    - `replicates`: keep the statistics in this many parts, such as 32, for an interval of any metric.
     """
 
     __module__ = "streammetrics"
@@ -76,23 +77,39 @@ class Accumulator:
         return twin
 
     def update(
-        self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sample_weight: Any = None,
+        group: Any = None,
+        time: Any = None,
+        cluster: Any = None,
     ) -> None:
         """Add a batch. If any of it is wrong, raise `InputError` and add none of it.
 
         `sample_weight`, `group` and `time` are each one value, one for each row, or one for each item of the
-        first axis. `time` is in epoch seconds or datetimes, and only windows of time look at it.
+        first axis. `time` is in epoch seconds or datetimes, and only windows of time look at it. With `replicates`,
+        rows that have the same `cluster`, such as a user's id, count as one in confidence intervals.
 
         When `y_pred` is on a GPU this does not wait for it, so a wrong value raises at the next read.
         """
-        self._intake.add((y_true, y_pred), sample_weight, group, time)
+        self._intake.add((y_true, y_pred), sample_weight, group, time, cluster)
 
     def update_one(
-        self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sample_weight: Any = None,
+        group: Any = None,
+        time: Any = None,
+        cluster: Any = None,
     ) -> None:
         """Add one row. It is checked now, and every later read includes it."""
         intake = self._intake
-        if sample_weight is None and group is None:  # `Intake.add_single`, spelt out for two inputs to halve its cost
+        # This is `Intake.add_single`, spelt out for two inputs to halve its cost.
+        if sample_weight is None and group is None and cluster is None:
             try:
                 takes_truth, takes_prediction = intake.takes
                 if takes_truth(y_true) and takes_prediction(y_pred) and len(singles := intake.singles) < LONGEST_LIST:
@@ -100,8 +117,8 @@ class Accumulator:
                     return
             except (TypeError, OverflowError):
                 pass
-            return intake.add_single((y_true, y_pred), None, None, time)
-        intake.add_one((y_true, y_pred), sample_weight, group, time)
+            return intake.add_single((y_true, y_pred), None, None, time, None)
+        intake.add_one((y_true, y_pred), sample_weight, group, time, cluster)
 
     def _result(self, gathered: Gathered, slot: int = 0, skipped: int = 0, late: int = 0, group: Key = None) -> Result:
         return Result(Snapshot(self._task, gathered.labels, gathered.bundle, slot, group), skipped, late)
@@ -115,7 +132,7 @@ class Accumulator:
         intake = self._intake
         with intake.lock:
             state = intake.settled()
-            result = self._result(state.pool("all", moment, reset), 0, state.skipped, state.late)
+            result = self._result(state.pool("all", moment, reset).readable(), 0, state.skipped, state.late)
             if reset:
                 intake.install(new_state(self._task))
         return result
@@ -125,6 +142,7 @@ class Accumulator:
         moment = None if now is None else _moment(now)
         with self._intake.lock:
             gathered = self._intake.settled().pool("group", moment)
+        gathered = gathered.readable()
         return GroupResults({key: self._result(gathered, slot, group=key) for slot, key in enumerate(gathered.keys)})
 
     def history(self, *, group: Any = ...) -> History:
@@ -138,6 +156,7 @@ class Accumulator:
         key = None if group is ... else group_key(group)
         with self._intake.lock:
             gathered = self._intake.settled().pool("pane", only=None if group is ... else [key])
+        gathered = gathered.readable()
         starts: list[datetime] = [EPOCH + timedelta(seconds=line.edge(pane)) for pane in gathered.keys]
         return History(
             [(start, self._result(gathered, slot, group=key)) for slot, start in enumerate(starts)], window.step
@@ -152,7 +171,7 @@ class Accumulator:
         state = new_state(task, None if task.settings.window is None else task.settings.replace(window=None))
         check_indexes((*inputs, weight), task.doubts)
         feed(state, task, Batch(task.line_up(task.convert(inputs)), weight))
-        return self._result(state.finished(), 0, state.skipped)
+        return self._result(state.finished().readable(), 0, state.skipped)
 
     def reset(self) -> None:
         """Forget every row, and any learned labels."""
@@ -224,14 +243,14 @@ class Accumulator:
         with container.damage_as_format_error():
             stored = _empty_for(header, ())._task
         self._task.settings.check_same(stored.settings, but_metrics=True)
-        if lacking := [
-            key for key, metric in self._task.metrics.items() if {n.name for n in metric.needs} - stored.needs
-        ]:
+        ours, theirs = self._task.template.members, stored.template.members
+        if ours.keys() - theirs.keys():
+            lacking = [key for key, m in self._task.metrics.items() if {need.name for need in m.needs} - stored.needs]
             raise MergeError(
                 f"the settings must be the same, but metrics differs: {brief(lacking)} cannot be worked out for the "
                 "stored rows, which were counted without them"
             )
-        unused = stored.needs - self._task.needs
+        unused = theirs.keys() - ours.keys()
         with container.damage_as_format_error():
             return self._restored(header, {key: arrays[key] for key in arrays if key.rpartition(".")[0] not in unused})
 

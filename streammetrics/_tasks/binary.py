@@ -119,6 +119,7 @@ class Binary(Accumulator):
         window: Window | None = None,
         max_groups: int = 10_000,
         max_bins: int = 8192,
+        replicates: int | None = None,
     ) -> None:
         if isinstance(labels, str) or not hasattr(labels, "__len__") or len(labels) != 2:
             raise InputError(f"labels must be the pair (negative, positive), not {brief(labels)}")
@@ -126,6 +127,6 @@ class Binary(Accumulator):
         settings = Settings(
             "binary", input=input, labels=(0, 1) if isinstance(pair, int) else pair,
             **of_classes(ignore_label, zero_division), threshold=threshold_for(input, threshold),
-            **common(nan_policy, window, max_groups, max_bins),
+            **common(nan_policy, window, max_groups, max_bins, replicates),
         )  # fmt: skip
         self._configure(settings, metrics)

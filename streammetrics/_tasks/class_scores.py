@@ -11,6 +11,7 @@ import numpy as np
 from streammetrics._declarations.task import Part
 from streammetrics._formulas.wide_rows import TILE, Reduced, ReducedColumn, reduce_planes, reduce_rows
 from streammetrics._inputs.arrays import Column, widen
+from streammetrics._inputs.declared import Input
 from streammetrics._inputs.rules import Numbers
 from streammetrics._inputs.screen import Screen
 from streammetrics._jit.threads import run_each
@@ -22,15 +23,17 @@ _LONGEST_TURNED_ROW = 32
 _SHORTEST_PLANE = 64
 
 
-def reduce_scores(part: Part, actual: np.ndarray, rule: Numbers, logits: bool, needs: frozenset[str]) -> Reduced:
+def reduce_scores(part: Part, actual: np.ndarray, declared: Input, logits: bool, needs: frozenset[str]) -> Reduced:
     """Rows whose true class is -1 are left out, and may hold anything."""
     column, count = part.columns[1], len(actual)
     reduced, offenders = Reduced.empty(count, needs), np.zeros(count)
+    rule = declared.rule
+    assert isinstance(rule, Numbers)
     low, high = rule.limits
 
     def floats(start: int, stop: int) -> np.ndarray:
         scores = column.take(part.start + start, part.start + stop)
-        return scores if scores.dtype.kind == "f" else Screen(part.start + start, False).floats("y_pred", scores)
+        return scores if scores.dtype.kind == "f" else Screen(part.start + start, False).floats(declared.name, scores)
 
     def reduce_block(block: tuple[int, int, np.ndarray | None, int]) -> None:
         start, stop, planes, first = block
@@ -57,7 +60,7 @@ def reduce_scores(part: Part, actual: np.ndarray, rule: Numbers, logits: bool, n
     else:
         run_each(reduce_block, list(_blocks(column, part.start, count)))
     if np.count_nonzero(offenders):
-        part.screen.reject("y_pred", offenders, reduced.predicted < 0, rule.problem)
+        part.screen.reject(declared.name, offenders, reduced.predicted < 0, rule.problem)
     return reduced
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics._declarations.catalogue import UserMetric
-from streammetrics._declarations.metric import Catalogue, Columns
+from streammetrics._declarations.metric import Catalogue, Columns, Snapshot
 from streammetrics._declarations.task import Classes, Part
 from streammetrics._errors import InputError
 from streammetrics._inputs.arrays import Column
@@ -107,8 +107,7 @@ class MulticlassTask(Classifier):
             checked["actual"] = truth.rule.check(truth.name, part.take(0), screen)
         actual = checked["actual"] if screen.keep is None else np.where(screen.keep, checked["actual"], -1)
         checked["actual"] = actual = actual.astype(np.int32, copy=False)
-        assert isinstance(prediction.rule, Numbers)
-        reduced = reduce_scores(part, actual, prediction.rule, self.settings.input == "logits", self.needs)
+        reduced = reduce_scores(part, actual, prediction, self.settings.input == "logits", self.needs)
         checked |= {name: column for name, column in reduced._asdict().items() if column is not None}
         if prediction.sums_to_one and (np.abs(screen.kept(reduced.total) - 1) > SUM_SLACK).any():
             self.doubts.warn(
@@ -132,6 +131,10 @@ class MulticlassTask(Classifier):
             part.screen.ignore(actual == self.settings.classes.index(ignored))
         soft = "log_loss" in self.needs and not (targets.max(axis=1) == totals).all()
         return {"actual": actual, "targets": targets} if soft else {"actual": actual}
+
+    def design_effect(self, s: Snapshot, statistic: str) -> float:
+        """A row is a positive in one class's sketch and a negative in the others'. Simulation finds up to 2."""
+        return 2.0 if statistic == "sketch" else 1.0
 
     def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
         of_labels = self.settings.input == "labels"
@@ -177,6 +180,7 @@ class Multiclass(Accumulator):
         window: Window | None = None,
         max_groups: int = 10_000,
         max_bins: int = 8192,
+        replicates: int | None = None,
         exclude_labels: Label | Iterable[Label] = (),
     ) -> None:
         classes = None if labels is None else label_set(labels, 2, MOST_CLASSES)
@@ -185,7 +189,7 @@ class Multiclass(Accumulator):
             **of_classes(ignore_label, zero_division),
             top_k=tuple(sorted({whole(k, "top_k", 1, MOST_CLASSES) for k in several(top_k)})),
             class_axis=whole(class_axis, "class_axis", -30, 30),
-            **common(nan_policy, window, max_groups, max_bins),
+            **common(nan_policy, window, max_groups, max_bins, replicates),
             **unless_default(exclude_labels=excluded_labels(exclude_labels, classes)),
         )  # fmt: skip
         if labels is None and input != "labels":

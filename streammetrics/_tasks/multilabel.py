@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics._declarations.catalogue import UserMetric
-from streammetrics._declarations.metric import Catalogue, Columns
+from streammetrics._declarations.metric import Catalogue, Columns, Snapshot
 from streammetrics._declarations.task import Classes, Part
 from streammetrics._errors import InputError, brief
 from streammetrics._inputs.declared import Input
@@ -97,7 +97,13 @@ class MultilabelTask(Classifier):
             screen.reject("y_true", truth, actual < 0, _INDICATORS.problem)
         if self._partial:
             actual[unknown] = -1
-        return {"actual": actual, self.checked_names[1]: self.inputs[1].rule.check("y_pred", prediction, screen)}
+        return {
+            "actual": actual,
+            self.checked_names[1]: self.inputs[1].rule.check(self.inputs[1].name, prediction, screen),
+        }
+
+    def design_effect(self, s: Snapshot, statistic: str) -> float:
+        return multilabel.correlation_effect(s) if statistic in ("labels", "sketch") else 1.0
 
     def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
         arguments = super().function_arguments(columns)
@@ -132,6 +138,7 @@ class Multilabel(Accumulator):
         window: Window | None = None,
         max_groups: int = 10_000,
         max_bins: int = 8192,
+        replicates: int | None = None,
         exclude_labels: Label | Iterable[Label] = (),
         partial_labels: bool = False,
     ) -> None:
@@ -140,7 +147,7 @@ class Multilabel(Accumulator):
             raise InputError(f"partial_labels must be True or False, not {brief(partial_labels)}")
         settings = Settings(
             "multilabel", input=input, labels=classes, **of_classes(ignore_label, zero_division),
-            threshold=threshold_for(input, threshold), **common(nan_policy, window, max_groups, max_bins),
+            threshold=threshold_for(input, threshold), **common(nan_policy, window, max_groups, max_bins, replicates),
             **unless_default(exclude_labels=excluded_labels(exclude_labels, classes)),
             **unless_default(partial_labels=bool(partial_labels)),
         )  # fmt: skip

@@ -71,6 +71,7 @@ class Regression(Accumulator):
         window: Window | None = None,
         max_groups: int = 10_000,
         max_bins: int = 8192,
+        replicates: int | None = None,
     ) -> None:
         outputs = whole(n_outputs, "n_outputs", 1, MOST_OUTPUTS)
         means = None
@@ -82,6 +83,6 @@ class Regression(Accumulator):
         settings = Settings(
             "regression", n_outputs=outputs,
             n_features=None if n_features is None else whole(n_features, "n_features", 0, 2**53),
-            baseline_mean=means, **common(nan_policy, window, max_groups, max_bins),
+            baseline_mean=means, **common(nan_policy, window, max_groups, max_bins, replicates),
         )  # fmt: skip
         self._configure(settings, metrics)

@@ -63,26 +63,27 @@ class Summary(Accumulator):
         window: Window | None = None,
         max_groups: int = 10_000,
         max_bins: int = 8192,
+        replicates: int | None = None,
     ) -> None:
         if getattr(quantiles, "dtype", None) == np.float32:  # 0.9 must not become 0.899999976
             quantiles = np.asarray(quantiles).astype(str).astype(float)
         shares = {real(share, "a quantile, as a fraction,", 0, 1) for share in several(quantiles)}
         settings = Settings(
-            "summary", quantiles=tuple(sorted(shares)), **common(nan_policy, window, max_groups, max_bins)
+            "summary", quantiles=tuple(sorted(shares)), **common(nan_policy, window, max_groups, max_bins, replicates)
         )
         self._configure(settings, metrics)
 
     def update(  # type: ignore[override]
-        self, values: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None
+        self, values: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None, cluster: Any = None
     ) -> None:
         """Add a batch of values of any shape. The keywords are those of `Accumulator.update`."""
-        self._intake.add((values,), sample_weight, group, time)
+        self._intake.add((values,), sample_weight, group, time, cluster)
 
     def update_one(  # type: ignore[override]
-        self, value: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None
+        self, value: Any, *, sample_weight: Any = None, group: Any = None, time: Any = None, cluster: Any = None
     ) -> None:
         """Add one value. It is checked now, and every later read includes it."""
-        self._intake.add_single((value,), sample_weight, group, time)
+        self._intake.add_single((value,), sample_weight, group, time, cluster)
 
     def evaluate(self, values: Any, *, sample_weight: Any = None) -> Result:  # type: ignore[override]
         """The summary of these values alone. The accumulator is unchanged."""

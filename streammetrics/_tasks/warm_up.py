@@ -23,9 +23,10 @@ def exercise(spare: Any) -> None:
 
     def add(arrays: Any, weight: Any, group: Any, moment: Any) -> None:
         """By the way of a small batch, and by that of a large one."""
+        cluster = group if task.settings.replicates else None
         with contextlib.suppress(InputError):  # max_groups may be tiny
-            intake.add(arrays, weight, group, moment)
-            feed(intake.settled(), task, Batch(task.line_up(arrays), weight, group, moment))
+            intake.add(arrays, weight, group, moment, cluster)
+            feed(intake.settled(), task, Batch(task.line_up(arrays), weight, group, moment, cluster))
 
     _read(spare)
     for arrays in itertools.product(*map(_in_each_dtype, example)):

@@ -56,6 +56,10 @@ class Gathered(NamedTuple):
     bundle: Bundle
     labels: Sequence[Label]
 
+    def readable(self) -> Gathered:
+        """With any parts joined, which need not be done under a lock."""
+        return self if (whole := self.bundle.whole()) is self.bundle else self._replace(bundle=whole)
+
 
 class NoRoomError(Exception):
     """This group is one too many. The caller knows which public error that is."""
@@ -81,6 +85,8 @@ class State(ABC):
         #: Labels past this many were learned from rows that then were not added.
         self._labels_in_use = 0
         self.skipped = self.late = 0
+        #: How many rows have been dealt to the parts of replicated statistics.
+        self.dealt = 0
 
     @abstractmethod
     def add(self, chunk: Chunk, also: Iterable[Step] = ()) -> None: ...
@@ -113,7 +119,9 @@ class State(ABC):
 
     def emptied(self) -> Self:
         """An empty state whose clock goes on from this one's."""
-        return type(self)(self.settings, self.bundle, self.learned is not None)
+        twin = type(self)(self.settings, self.bundle, self.learned is not None)
+        twin.dealt = self.dealt
+        return twin
 
     def scratch(self) -> Self:
         """An empty state for part of a batch, which this one absorbs once all of the batch has passed."""
@@ -221,14 +229,16 @@ class State(ABC):
         codes, header, arrays = self._dump()
         keys, positions = self._sorted_groups(codes)
         header |= {"groups": list(map(key_to_json, keys)), "skipped": self.skipped, "late": self.late}
+        if self.dealt:
+            header["dealt"] = self.dealt
         if self.learned is not None:
             header["learned_labels"] = self._sorted_labels()[0]
         return header, {"groups": positions, **arrays}
 
     def restore(self, header: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> None:
         """Fill this empty state from the output of `dump`, trusting none of it."""
-        self.skipped, self.late = header["skipped"], header["late"]
-        demand(all(type(n) is int and 0 <= n <= MOST_ROWS for n in (self.skipped, self.late)), "a count is impossible")
+        counts = self.skipped, self.late, self.dealt = header["skipped"], header["late"], header.get("dealt", 0)
+        demand(all(type(n) is int and 0 <= n <= MOST_ROWS for n in counts), "a count is impossible")
         if self.learned is not None:
             labels = _distinct(header["learned_labels"], label_key, MOST_LEARNED_LABELS)
             self.learned.extend(labels)

@@ -96,9 +96,10 @@ def test_little_evidence_gives_a_wide_interval():
     assert np.isnan(sm.Binary().compute().confidence_interval("f1")).all()
 
 
-def test_other_keys_say_that_they_have_none():
-    r = sm.Binary().evaluate([0, 1], [0, 1])
-    with pytest.raises(sm.InputError, match=r"'mcc' has no confidence interval.*accuracy"):
-        r.confidence_interval("mcc")
-    with pytest.raises(sm.InputError, match="level"):
-        r.confidence_interval("f1", 95)
+def test_a_key_without_an_interval_says_why():
+    r = sm.Regression().evaluate([1, 2, 3], [1, 2, 4])
+    for key, reason in [("r2", "replicates=32"), ("max_error", "an extreme")]:
+        with pytest.raises(sm.InputError, match=reason):
+            r.confidence_interval(key)
+    with pytest.raises(sm.InputError, match="between 0 and 1"):
+        r.confidence_interval("mae", 1)

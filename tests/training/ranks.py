@@ -92,7 +92,7 @@ def failure_while_merging(rank, folder):
 def bad_gpu_batch(rank, folder):
     local = sm.Summary()
     for value in (1.0, math.nan if rank == 2 else 1.0):
-        local._intake._add_from_gpu([torch.tensor(value)], None, None, None)
+        local._intake._add_from_gpu([torch.tensor(value)], None, None, None, None)
     return outcome(all_reduce, local), all_reduce(local)
 
 

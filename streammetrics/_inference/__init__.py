@@ -1,0 +1,1 @@
+"""How sure a value is: intervals for any metric, and for the difference of two."""

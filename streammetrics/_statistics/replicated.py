@@ -1,0 +1,96 @@
+"""A statistic kept in several parts, so that leaving out each part in turn shows how much a metric varies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from streammetrics._jit.steps import Step
+from streammetrics._statistics.rows import Placed, Rows
+from streammetrics._statistics.statistic import BaseStatistic, Moves, Totals, between
+
+#: Ends the name of a statistic that is kept in parts beside its whole self, and not in place of it.
+BESIDE = ":parts"
+
+
+class Replicated(BaseStatistic):
+    """Part `p` of slot `s` is the inner statistic's slot `s * parts + p`. The column "part" says which a row has."""
+
+    def __init__(self, inner: Any, parts: int) -> None:
+        self.inner, self.parts, self.columns = inner, parts, (*inner.columns, "part")
+
+    def _around(self, inner: Any) -> Self:
+        return type(self)(inner, self.parts)
+
+    @property
+    def slot_bytes(self) -> int:
+        return self.parts * self.inner.slot_bytes
+
+    @property
+    def classes(self) -> int:
+        return self.inner.classes
+
+    def clear(self) -> None:
+        self.inner = self.inner.blank()
+
+    def copy(self) -> Self:
+        return self._around(self.inner.copy())
+
+    def prefixed(self, prefix: str) -> Self:
+        return self._around(self.inner.prefixed(prefix))
+
+    def renumbered(self, positions: np.ndarray, classes: int) -> Self:
+        return self._around(self.inner.renumbered(positions, classes))
+
+    def reserve(self, slots: int) -> None:
+        self.inner.reserve(slots * self.parts)
+
+    def plan_add(self, placed: Placed) -> list[Step]:
+        return self.inner.plan_add(placed.by_part(self.parts))
+
+    def plan_merge(self, other: Self, moves: Moves) -> list[Step]:
+        factors = None if moves.factor is None else moves.factor.repeat(self.parts)
+        return self.inner.plan_merge(other.inner, Moves(self.slots(moves.source), self.slots(moves.target), factors))
+
+    def slots(self, outer: np.ndarray) -> np.ndarray:
+        return (outer[:, None] * self.parts + np.arange(self.parts)).reshape(-1)
+
+    def whole(self, slots: int) -> Any:
+        """The inner statistic of all rows, in these slots."""
+        joined = self.inner.blank()
+        joined.reserve(slots)
+        parts = np.arange(slots * self.parts)
+        joined.merge(self.inner, Moves(parts, parts // self.parts))
+        return joined
+
+    def finish(self) -> None:
+        self.inner.finish()
+
+    def dump(self) -> dict[str, np.ndarray]:
+        return self.inner.dump()
+
+    def restore(self, arrays: Mapping[str, np.ndarray], slots: int) -> None:
+        self.inner.restore(arrays, slots * self.parts)
+
+    def accepts(self, rows: Rows) -> bool:
+        return self.inner.accepts(rows) and between(rows.columns["part"], 0, self.parts - 1)
+
+    def totals(self, slot: int) -> Totals:
+        return self.whole(slot + 1).totals(slot)
+
+    def row_counts(self) -> np.ndarray:
+        counts = self.inner.row_counts()
+        return counts[: len(counts) // self.parts * self.parts].reshape(-1, self.parts).sum(axis=1)
+
+
+def in_parts(members: Mapping[str, Any], parts: int) -> dict[str, Any]:
+    """A sketch is too large to keep many times over, so its parts are coarser, and it also stays as it is."""
+    replicated = {}
+    for name, member in members.items():
+        if (coarse := member.for_one_part(parts)) is member:
+            replicated[name] = Replicated(member, parts)
+        else:
+            replicated |= {name: member, name + BESIDE: Replicated(coarse, parts)}
+    return replicated
