@@ -6,19 +6,24 @@ import typing as _typing
 from streammetrics._errors import FormatError, InputError, MergeError, StreamMetricsError, StreamMetricsWarning
 
 if _typing.TYPE_CHECKING:
+    from streammetrics._alerts.alerts import Alert, Alerts
     from streammetrics._jit.threads import set_num_threads
     from streammetrics._serving.shared import Shared
     from streammetrics._settings.windows import Decay, RowWindow, TimeWindow
     from streammetrics._tasks import (
         Accumulator,
         Binary,
+        Comparison,
         Derived,
+        Difference,
+        Drift,
         Multiclass,
         Multilabel,
         Regression,
         Result,
         RowMean,
         Summary,
+        compare,
         from_bytes,
         load,
     )
@@ -27,9 +32,14 @@ __version__ = "1.0.0"
 
 __all__ = [
     "Accumulator",
+    "Alert",
+    "Alerts",
     "Binary",
+    "Comparison",
     "Decay",
     "Derived",
+    "Difference",
+    "Drift",
     "FormatError",
     "InputError",
     "MergeError",
@@ -44,6 +54,7 @@ __all__ = [
     "StreamMetricsWarning",
     "Summary",
     "TimeWindow",
+    "compare",
     "from_bytes",
     "load",
     "set_num_threads",
@@ -51,6 +62,8 @@ __all__ = [
 
 # Names load on first use, so that `streammetrics --help` does not wait for numba. The others are in `_tasks`.
 _HOMES = {
+    "Alert": "_alerts.alerts",
+    "Alerts": "_alerts.alerts",
     "Decay": "_settings.windows",
     "RowWindow": "_settings.windows",
     "Shared": "_serving.shared",

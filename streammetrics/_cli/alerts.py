@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from streammetrics._errors import InputError, brief
+from streammetrics._results.result import interval_if_any
 
 if TYPE_CHECKING:
     from streammetrics import Result
@@ -19,10 +20,7 @@ _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operato
 
 def interval(result: Result, key: str) -> tuple[float, float] | None:
     """The 95% confidence interval, or None for a metric that has none."""
-    try:
-        return result.confidence_interval(key)
-    except InputError:
-        return None
+    return interval_if_any(result, key, quickly=True)
 
 
 class Rule(NamedTuple):

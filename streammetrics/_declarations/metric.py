@@ -118,6 +118,10 @@ class Metric(NamedTuple):
     part: Callable[[Snapshot, int], float] | None = None
     better: int = HIGHER
     limits: Interval = SHARE
+    #: Whether it is a function of the result, and so may read any statistic that is kept.
+    reads_result: bool = False
+    #: What must be said wherever it is shown.
+    caveat: str = ""
 
 
 Catalogue: TypeAlias = dict[str, Metric]

@@ -120,11 +120,13 @@ class Task(ABC):
         self.learns_labels = any(type(declared.rule) is LearnedLabels for declared in self.inputs)
 
     @staticmethod
+    def named(name: str) -> type[Task]:
+        return Task._by_name[name]
+
+    @staticmethod
     def restored(settings: Settings, functions: Any = ()) -> Task:
         """The task with these stored settings, which are trusted."""
-        return Task._by_name[settings.task](
-            settings, stored_metrics(settings.metrics, settings.user_metrics, functions)
-        )
+        return Task.named(settings.task)(settings, stored_metrics(settings.metrics, settings.user_metrics, functions))
 
     def with_settings(self, settings: Settings, metrics: Any) -> Self:
         twin = type(self)(settings, metrics)

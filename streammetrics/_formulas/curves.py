@@ -75,8 +75,14 @@ def delong(r: Curve, negatives: float, positives: float, level: float) -> Interv
     if fewest < 2 - 1e-9 or of_negatives + of_positives < 1e-24:
         # There is no variance to estimate, which is not the same as there being no doubt.
         return intervals.wilson(value, fewest, level)
-    half = intervals.normal_quantile(level) * math.sqrt(of_negatives / (negatives - 1) + of_positives / (positives - 1))
-    return max(0.0, value - half), min(1.0, value + half)
+    variance = of_negatives / (negatives - 1) + of_positives / (positives - 1)
+    half = intervals.normal_quantile(level) * math.sqrt(variance)
+    low, high = max(0.0, value - half), min(1.0, value + half)
+    if fewest < 25:  # where a symmetric interval covers only 85%
+        size = value * (1 - value) / variance
+        least, most = intervals.wilson_at(value, size, intervals.student_quantile(level, fewest - 1))
+        low, high = min(low, least), max(high, most)
+    return low, high
 
 
 def average_precision(r: Curve) -> float:

@@ -257,6 +257,11 @@ def log_losses(own: np.ndarray, top: np.ndarray, total: np.ndarray, logits: bool
     return losses
 
 
+def confidences(top: np.ndarray, total: np.ndarray, logits: bool) -> np.ndarray:
+    """The predicted class's probability."""
+    return 1 / (1 + total) if logits else np.minimum(np.maximum(top, 0.0), 1.0)
+
+
 def brier(own: np.ndarray, top: np.ndarray, total: np.ndarray, squares: np.ndarray, logits: bool) -> np.ndarray:
     if not logits:
         return squares + (1 - own.clip(0, 1)) ** 2

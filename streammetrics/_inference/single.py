@@ -48,11 +48,12 @@ def method_of(s: Snapshot, key: str) -> Method | None:
             return None
         if not s.totals.weight > 0:
             return lambda level: UNDEFINED
-        s.memo[method_of, key] = _from_parts(s, key) if s.settings.replicates else _from_state(s, key)
+        s.memo[method_of, key] = _from_parts(s, key) if s.settings.replicates else independent_method(s, key)
     return s.memo[method_of, key]
 
 
-def _from_state(s: Snapshot, key: str) -> Method | None:
+def independent_method(s: Snapshot, key: str) -> Method | None:
+    """Taking the rows to be independent, whatever parts there are."""
     metric, value = s.task.metrics[key], s.value(key)
     if (closed_form := metric.interval) is not None:
         return lambda level: closed_form(s, level)
@@ -80,9 +81,11 @@ def _from_parts(s: Snapshot, key: str) -> Method:
         return lambda level: UNDEFINED
     variance, parts = variants.jackknife_variance(spread), len(spread.values)
     bias = (parts - 1) * (float(spread.values.mean()) - spread.centre)
-    # Where the parts cannot show all of the variance, what independent rows would give is the least that there is.
-    blind = not variance > 0 or variants.crowding(s, key) > 0.05 or value in metric.limits
-    independent = _from_state(s, key) if blind else None
+    # The parts cannot show all of the variance at a limit, or of a metric of bins, which moves in jumps.
+    # What independent rows would give is then the least that there is.
+    binned = metric.bounds is not None or (metric.needs and metric.interval is None)
+    blind = binned or not variance > 0 or value in metric.limits
+    independent = independent_method(s, key) if blind else None
     sizes = variants.part_sizes(s)
     rows = s.totals.effective_rows if np.var(sizes) < 3 * sizes.mean() and variance != 0 else parts
 

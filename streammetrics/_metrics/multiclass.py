@@ -127,7 +127,7 @@ def _brier(c: Columns) -> np.ndarray:
 
 
 def _confidences(c: Columns) -> np.ndarray:
-    return 1 / (1 + c["total"]) if c.settings.input == "logits" else np.minimum(np.maximum(c["top"], 0.0), 1.0)
+    return wide_rows.confidences(c["top"], c["total"], c.settings.input == "logits")
 
 
 _ACCURACY = proportion(_accuracy)

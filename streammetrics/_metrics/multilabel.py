@@ -80,7 +80,8 @@ def correlation_effect(s: Snapshot) -> float:
         return float(labels)  # there are no mistakes to go by, so this is the worst case
     wrong = divide(outcomes(s).fp + outcomes(s).fn, sum(outcomes(s)), 0.0) if "labels" in s else np.full(labels, mean)
     effect = divide(labels**2 * (_wrong_share(s, 2) - mean * mean), float((wrong * (1 - wrong)).sum()), 1.0)
-    return min(max(effect, 1.0), labels)
+    # A ratio of one class's rows shares only some of it: in simulation, about half.
+    return (1 + min(max(effect, 1.0), labels)) / 2
 
 
 def _hamming_interval(s: Snapshot, level: float) -> Interval:

@@ -26,7 +26,7 @@ def derived(function: Callable[[Result], Any], **options: Any) -> Metric:
         except ZeroDivisionError:  # undefined, as a precision without predictions is
             return np.nan
 
-    return Metric(value, **options)
+    return Metric(value, reads_result=True, **options)
 
 
 def summed(name: str, recipe: Recipe, signed: bool = False) -> Need:

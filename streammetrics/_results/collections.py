@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, overload
 
 from streammetrics._errors import InputError
 from streammetrics._inputs.keys import Key, group_key
+from streammetrics._results.differences import Difference, gap, standard_of
 from streammetrics._results.result import Result
 from streammetrics._results.tables import Tabular, TextTable
 
@@ -18,10 +18,13 @@ if TYPE_CHECKING:
 
 _MOST_PRINTED_ROWS = 60
 _MOST_PRINTED_METRICS = 8
+#: A plot of more panes than this shows only the intervals that have a closed form.
+_MOST_SLOW_INTERVALS = 500
 # When not every metric fits across a page, these come first.
 _HEADLINE = (
     *("accuracy", "subset_accuracy", "precision", "recall", "f1", "roc_auc", "log_loss", "fpr", "fnr"),
     *("precision_macro", "recall_macro", "f1_macro", "f1_micro", "hamming_loss", "mcc"),
+    *("psi", "positive_rate", "estimated_accuracy", "estimated_f1", "estimated_roc_auc"),
 )
 
 
@@ -39,15 +42,10 @@ def _table(title: str, entries: Sequence[tuple[Any, Result]]) -> TextTable:
     rows = [(key, f"{result.count:,}", *map(result._shown, names)) for key, result in shown]
     if len(shown) < len(entries):
         rows.insert(_MOST_PRINTED_ROWS // 2, ("...",) * (len(names) + 2))
-    return TextTable((title, "count", *names), rows, f"to_records() has {' and '.join(notes)}" if notes else "")
-
-
-def _points(results: Iterable[Result], metric: str, level: float) -> list[tuple[float, float, float]]:
-    def point(result: Result) -> tuple[float, float, float]:
-        has_interval = result._known(metric).interval is not None
-        return result[metric], *(result.confidence_interval(metric, level) if has_interval else (math.nan, math.nan))
-
-    return list(map(point, results))
+    lines = [f"to_records() has {' and '.join(notes)}"] * bool(notes) + (
+        entries[0][1]._caveats(names) if entries else []
+    )
+    return TextTable((title, "count", *names), rows, "\n".join(lines))
 
 
 def _key_columns(keys: Sequence[Key]) -> dict[str, list[Any]]:
@@ -68,7 +66,7 @@ class GroupResults(Tabular, Mapping[Key, Result]):
 
     __slots__ = ("_results",)
 
-    def __init__(self, results: dict[Key, Result]) -> None:
+    def __init__(self, results: dict[Key, Any]) -> None:
         self._results = results
 
     def __getitem__(self, key: Key) -> Result:
@@ -86,7 +84,7 @@ class GroupResults(Tabular, Mapping[Key, Result]):
         """Rows of `group`, `count` and the metrics, for a data frame. Tuples become `group_0`, `group_1`..."""
         keys = _key_columns(list(self))
         return [
-            {name: column[i] for name, column in keys.items()} | {"count": result.count, **result}
+            {name: column[i] for name, column in keys.items()} | {"count": result.count, **result._record()}
             for i, result in enumerate(self._results.values())
         ]
 
@@ -94,7 +92,18 @@ class GroupResults(Tabular, Mapping[Key, Result]):
         """The groups side by side, with confidence intervals where the metric has them."""
         from streammetrics._results import plots
 
-        return plots.side_by_side(metric, list(self), _points(self.values(), metric, level), level, ax)
+        results = list(self._results.values())
+        values = [result._point(metric, level, quickly=True)[0] for result in results]
+        return plots.side_by_side(
+            metric, list(self), values, lambda i: results[i]._point(metric, level, False), level, ax
+        )
+
+    def gap(self, metric: str, *, level: float = 0.95, anytime: bool = False) -> Difference:
+        """The difference from the lowest group, `a`, to the highest, `b`. Its `groups` are their keys.
+
+        The interval and p-value allow for having picked the two extremes.
+        """
+        return gap(self._results, metric, standard_of(level, anytime))
 
     def _tables(self) -> list[TextTable]:
         return [_table("group", list(self._results.items()))]
@@ -126,13 +135,13 @@ class History(Tabular, Sequence[tuple[datetime, Result]]):
 
     def to_records(self) -> list[dict[str, Any]]:
         """Rows of `start`, `count` and the metrics, for a data frame."""
-        return [{"start": start, "count": result.count, **result} for start, result in self._panes]
+        return [{"start": start, "count": result.count, **result._record()} for start, result in self._panes]
 
     def plot(self, metric: str, ax: Axes | None = None, *, level: float = 0.95) -> Axes:
         """The metric over time, with its confidence interval where it has one."""
         from streammetrics._results import plots
 
-        points = _points((result for _, result in self._panes), metric, level)
+        points = [result._point(metric, level, len(self) > _MOST_SLOW_INTERVALS) for _, result in self._panes]
         return plots.over_time(metric, [start for start, _ in self._panes], points, self._step, level, ax)
 
     def _tables(self) -> list[TextTable]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -141,20 +141,47 @@ def over_time(
     return ax
 
 
-def side_by_side(metric: str, keys: Sequence[Any], points: Sequence[Point], level: float, ax: Axes | None) -> Axes:
-    """In order of value. Of very many groups, those at both extremes are shown."""
-    values = np.array(points).reshape(-1, 3)
-    order = np.argsort(values[:, 0], kind="stable")
-    title = _title(metric, values, level)
+def side_by_side(
+    metric: str,
+    keys: Sequence[Any],
+    every: Sequence[float],
+    point: Callable[[int], Point],
+    level: float,
+    ax: Axes | None,
+) -> Axes:
+    """In order of value. Of very many groups, those at both extremes are shown. `point` gives one by position."""
+    order, note = np.argsort(every, kind="stable"), ""
     if len(order) > _MOST_TICKS:
-        order = order[: max(np.count_nonzero(~np.isnan(values[:, 0])), _MOST_TICKS)]
+        order = order[: max(np.count_nonzero(~np.isnan(every)), _MOST_TICKS)]
         order = np.concatenate([order[: _MOST_TICKS // 2], order[-_MOST_TICKS // 2 :]])
-        title += f"\nthe lowest and highest {_MOST_TICKS // 2} of {len(keys):,} groups"
+        note = f"\nthe lowest and highest {_MOST_TICKS // 2} of {len(keys):,} groups"
     ax = _axes(ax, 1.5 + 0.24 * len(order))
-    rows = np.arange(len(order))
-    (dots,) = ax.plot(values[order, 0], rows, "o")
-    ax.hlines(rows, values[order, 1], values[order, 2], color=dots.get_color(), alpha=0.6)
+    rows, values = np.arange(len(order)), np.array(list(map(point, order))).reshape(-1, 3)
+    (dots,) = ax.plot(values[:, 0], rows, "o")
+    ax.hlines(rows, values[:, 1], values[:, 2], color=dots.get_color(), alpha=0.6)
     ax.set_yticks(rows, [_name(keys[i]) for i in order])
-    ax.set(title=title, xlabel=metric, ylim=(max(len(order), 1) - 0.5, -0.5))
+    ax.set(title=_title(metric, values, level) + note, xlabel=metric, ylim=(max(len(order), 1) - 0.5, -0.5))
     ax.grid(axis="x", alpha=0.25)
+    return ax
+
+
+def differences(rows: Mapping[str, tuple[float, float, float, int]], title: str, ax: Axes | None) -> Axes:
+    """Each is a value, its interval and the better direction. Units differ, so each line has a scale of its own."""
+    shown = {key: row for key, row in rows.items() if math.isfinite(row[2] - row[1])}
+    ax = _axes(ax, 1.5 + 0.27 * len(shown))
+    for position, (value, low, high, better) in enumerate(shown.values()):
+        scale = (better or 1) / (max(abs(low), abs(high)) or 1)
+        colour = "0.5" if low <= 0 <= high or not better else "C0" if value * better > 0 else "C3"
+        ax.plot([low * scale, high * scale], [position] * 2, color=colour)
+        ax.plot(value * scale, position, "o", color=colour)
+    ax.axvline(0, **_GUIDE)
+    ax.set_yticks(range(len(shown)), [_name(key) + ("" if row[3] else " *") for key, row in shown.items()])
+    if not all(row[3] for row in shown.values()):
+        ax.set_xlabel("* has no better side: to the right, b is higher", fontsize=8)
+    ax.set_xticks([-0.55, 0.55], ["← a is better", "b is better →"])
+    ax.tick_params(axis="x", length=0)
+    figures = ax.secondary_yaxis("right")
+    figures.set_yticks(range(len(shown)), ["{:+.2g}  ({:+.2g} to {:+.2g})".format(*row) for row in shown.values()])
+    figures.tick_params(length=0, labelsize=8)
+    ax.set(title=title, xlim=(-1.1, 1.1), ylim=(max(len(shown), 1) - 0.5, -0.5))
     return ax

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,8 +12,8 @@ from streammetrics._declarations.catalogue import ALIASES, why_absent
 from streammetrics._declarations.metric import SHARE, Metric, Snapshot
 from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError
-from streammetrics._inference.single import checked_level, interval_of
-from streammetrics._inputs.keys import Label
+from streammetrics._inference.single import checked_level, interval_of, is_quick, method_of
+from streammetrics._inputs.keys import Label, key_from_json, key_to_json
 from streammetrics._results import classes, thresholds
 from streammetrics._results.tables import Blurred, Tabular, TextTable
 from streammetrics._settings.settings import Settings
@@ -176,6 +176,17 @@ class Result(Tabular, Mapping[str, float]):
         """The result at another threshold. One that would cut a bin moves down to its edge: see `.threshold`."""
         return Result(thresholds.at_threshold(self._snapshot, threshold), self._skipped, self._late)
 
+    def _caveats(self, keys: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self._metrics[key].caveat for key in keys))))
+
+    def _record(self) -> dict[str, float]:
+        return dict(self)
+
+    def _point(self, key: str, level: float, quickly: bool) -> tuple[float, float, float]:
+        """The value, and its interval if it has one. If `quickly`, only a closed form will do."""
+        self._known(key)
+        return self[key], *(interval_if_any(self, key, checked_level(level), quickly) or (math.nan, math.nan))
+
     def _known(self, metric: str) -> Metric:
         if metric not in self:
             raise InputError(why_absent(self._snapshot.task, metric))
@@ -207,6 +218,7 @@ class Result(Tabular, Mapping[str, float]):
         s = self._snapshot
         notes = {"rows": self.count, "skipped": self._skipped, "late": self._late}
         note = ", ".join(f"{count:,} {name}" for name, count in notes.items() if count or name == "rows")
+        note = "\n".join([note, *self._caveats(self)])
         tables = [TextTable(("metric", "value"), [(key, self._shown(key)) for key in self], note)]
         counts = s.task.classes is not None and not s.task.classes.lacks
         if counts and 0 < len(s.labels) <= _LARGEST_PRINTED_MATRIX and self.confusion_matrix().ndim == 2:
@@ -220,6 +232,7 @@ class Result(Tabular, Mapping[str, float]):
         s = self._snapshot
         header = {"kind": "result", "settings": s.settings.to_json(), "skipped": self._skipped, "late": self._late}
         learned = {"learned_labels": list(s.labels)} if s.task.learns_labels else {}
+        header |= {} if s.group is None or version_for(s.settings) == 1 else {"group": key_to_json(s.group)}
         data = container.pack(header | learned, s.alone().dump(), version_for(s.settings))
         return (data, s.task.user_metrics) if s.task.user_metrics else data
 
@@ -231,12 +244,23 @@ class Result(Tabular, Mapping[str, float]):
         if task.learns_labels:
             template = template.renumbered(np.arange(0), len(labels))
         Result.__init__(
-            self, Snapshot(task, labels, template.restored(arrays, 1).whole(), 0), header["skipped"], header["late"]
+            self,
+            Snapshot(task, labels, template.restored(arrays, 1).whole(), 0, key_from_json(header.get("group"))),
+            header["skipped"],
+            header["late"],
         )
 
 
 def snapshot_of(result: Result) -> Snapshot:
     return result._snapshot
+
+
+def interval_if_any(result: Result, key: str, level: float = 0.95, quickly: bool = False) -> tuple[float, float] | None:
+    """`quickly` passes over an interval that is not a closed form, as a table of thousands of results must."""
+    s, name = result._snapshot, ALIASES.get(key, key)
+    if (quickly and not is_quick(s, name)) or method_of(s, name) is None:
+        return None
+    return interval_of(s, name, level)
 
 
 def is_blurred(result: Result, key: str) -> bool:

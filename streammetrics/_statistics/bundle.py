@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -101,13 +101,12 @@ class Bundle:
         joined.in_parts = self
         return joined
 
-    def under(self, prefix: str) -> Bundle:
-        """A view of the statistics whose names have this prefix, by the rest of their names."""
-        members = {
-            name.removeprefix(prefix): member for name, member in self.members.items() if name.startswith(prefix)
-        }
-        view = Bundle(members, self.slots)
-        view.in_parts = self.in_parts and self.in_parts.under(prefix)
+    def view(self, names: Sequence[str], prefix: str) -> Bundle:
+        """Those statistics with these names after the prefix that are here, by the names alone."""
+        view = Bundle(
+            {name: self.members[prefix + name] for name in names if prefix + name in self.members}, self.slots
+        )
+        view.in_parts = self.in_parts and self.in_parts.view(names, prefix)
         return view
 
     def accepts(self, rows: Rows) -> bool:

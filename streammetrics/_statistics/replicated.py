@@ -47,6 +47,9 @@ class Replicated(BaseStatistic):
     def reserve(self, slots: int) -> None:
         self.inner.reserve(slots * self.parts)
 
+    def prepare_for(self, parent: Self, slots: int = 1) -> None:
+        self.inner.prepare_for(parent.inner, slots * self.parts)
+
     def plan_add(self, placed: Placed) -> list[Step]:
         return self.inner.plan_add(placed.by_part(self.parts))
 

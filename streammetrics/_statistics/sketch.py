@@ -84,9 +84,9 @@ class Sketch(Statistic):
         tables = slots * self._width
         self._directory, self._left_out = extended(self._directory, tables), extended(self._left_out, tables)
 
-    def prepare_for(self, parent: Self) -> None:
+    def prepare_for(self, parent: Self, slots: int = 1) -> None:
         # The merged shift cannot be lower than the parent's, and starting there saves many rebuilds.
-        shifts = parent._directory[: self._width, SHIFT]
+        shifts = parent._directory[: slots * self._width, SHIFT]
         self._directory[: len(shifts), SHIFT] = shifts
 
     def _tables(self, slots: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ INDEX_PER_ENTRY = 4
 ONLY_BIN, ONLY_TIE = 2, 4
 #: Counting ties takes half as long again, and any that go uncounted only widen the bounds. So they are counted for this
 #: many rows after a run starts, and after any row that is seen to tie in a bin with this share of the weight.
-_ROWS_WATCHED, _HEAVY_BIN = 1 << 13, 1 / 500
+_ROWS_WATCHED, _HEAVY_BIN = 1 << 12, 1 / 500
 
 
 @helper
@@ -113,7 +113,10 @@ def _fill(
                 index[place] = size
             entry = index[place] - np.uint64(1)
             weight = weights[entry, 0] + weights[entry, weights.shape[1] - 1]
-            if keys[entry] == new_keys[i] and weight > amount * (rows + np.int64(i) - start) * _HEAVY_BIN:
+            if (
+                keys[entry] == new_keys[i]
+                and weight > amount * (rows + np.int64(i) - start + _ROWS_WATCHED) * _HEAVY_BIN
+            ):
                 watched = i + np.uint64(4 * _ROWS_WATCHED)
             _add_to_entry(
                 new_keys[i], 0 if classes is None else np.int64(classes[i]), amount, entry, keys, weights, ties

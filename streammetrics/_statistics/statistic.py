@@ -127,8 +127,8 @@ class Statistic(ABC):
         """With room for `classes` learned labels, of which number `c` has become `positions[c]`."""
         return self
 
-    def prepare_for(self, parent: Self) -> None:  # noqa: B027
-        """Learn what helps from the statistic whose first slot will receive this one's."""
+    def prepare_for(self, parent: Self, slots: int = 1) -> None:  # noqa: B027
+        """Learn what helps from the statistic whose first slots will receive this one's."""
 
 
 class BaseStatistic(Statistic):

@@ -17,8 +17,8 @@ from streammetrics._statistics.statistic import Moves, Redraw, Statistic, Totals
 CALIBRATION_BINS = 15
 _CALIBRATION_CELLS = 3 * CALIBRATION_BINS
 # As in scikit-learn's calibration_curve, a probability on an edge belongs to the bin below.
-_EDGES = np.linspace(0.0, 1.0, CALIBRATION_BINS + 1)
-_EDGES[0] = -1.0
+CALIBRATION_EDGES = np.linspace(0.0, 1.0, CALIBRATION_BINS + 1)
+CALIBRATION_EDGES[0] = -1.0
 
 
 @helper
@@ -49,7 +49,7 @@ def _add_to_bins(confidence: In, outcome: In, weights: In | None, starts: In, sl
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
             # The product can only round up to the next bin, never down to the one before.
             above = np.uint64(np.int64(confidence[i] * CALIBRATION_BINS))
-            cell = np.uint64(3) * (above - np.uint64(confidence[i] <= _EDGES[above]))
+            cell = np.uint64(3) * (above - np.uint64(confidence[i] <= CALIBRATION_EDGES[above]))
             weight = 1.0 if weights is None else weights[i]
             subtotals[cell] += weight
             subtotals[cell + np.uint64(1)] += weight * confidence[i]

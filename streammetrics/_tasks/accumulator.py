@@ -120,7 +120,7 @@ class Accumulator:
             return intake.add_single((y_true, y_pred), None, None, time, None)
         intake.add_one((y_true, y_pred), sample_weight, group, time, cluster)
 
-    def _result(self, gathered: Gathered, slot: int = 0, skipped: int = 0, late: int = 0, group: Key = None) -> Result:
+    def _result(self, gathered: Gathered, slot: int = 0, skipped: int = 0, late: int = 0, group: Key = None) -> Any:
         return Result(Snapshot(self._task, gathered.labels, gathered.bundle, slot, group), skipped, late)
 
     def compute(self, *, reset: bool = False, now: Any = None) -> Result:
@@ -155,22 +155,22 @@ class Accumulator:
             raise InputError("history() lists the panes of a time window. Pass window=TimeWindow(...)")
         key = None if group is ... else group_key(group)
         with self._intake.lock:
-            gathered = self._intake.settled().pool("pane", only=None if group is ... else [key])
+            gathered = self._intake.settled().pool("pane", groups=None if group is ... else [key])
         gathered = gathered.readable()
         starts: list[datetime] = [EPOCH + timedelta(seconds=line.edge(pane)) for pane in gathered.keys]
         return History(
             [(start, self._result(gathered, slot, group=key)) for slot, start in enumerate(starts)], window.step
         )
 
-    def evaluate(self, y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Result:
+    def evaluate(self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, cluster: Any = None) -> Result:
         """The metrics of this batch alone, without any window. The accumulator is unchanged."""
-        return self._evaluate((y_true, y_pred), sample_weight)
+        return self._evaluate((y_true, y_pred), sample_weight, cluster)
 
-    def _evaluate(self, inputs: Sequence[Any], weight: Any) -> Result:
+    def _evaluate(self, inputs: Sequence[Any], weight: Any, cluster: Any = None) -> Any:
         task = self._task
         state = new_state(task, None if task.settings.window is None else task.settings.replace(window=None))
         check_indexes((*inputs, weight), task.doubts)
-        feed(state, task, Batch(task.line_up(task.convert(inputs)), weight))
+        feed(state, task, Batch(task.line_up(task.convert(inputs)), weight, cluster=cluster))
         return self._result(state.finished().readable(), 0, state.skipped)
 
     def reset(self) -> None:
@@ -293,12 +293,15 @@ class Accumulator:
         return trial
 
     def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._described())})"
+
+    def _described(self) -> list[str]:
+        """The arguments that differ from their defaults."""
         task, defaults = self._task, inspect.signature(_CLASSES[self._task.name].__init__).parameters
         shown = {name: value for name, value in task.settings.arguments.items() if name in defaults}
         if tuple(task.asked) == tuple(choose(task, None)[1]):
             shown["metrics"] = None
-        listed = (f"{name}={brief(value)}" for name, value in shown.items() if value != defaults[name].default)
-        return f"{type(self).__name__}({', '.join(listed)})"
+        return [f"{name}={brief(value)}" for name, value in shown.items() if value != defaults[name].default]
 
 
 def example_rows(task: Task) -> Rows:
@@ -321,8 +324,11 @@ def unpack(data: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
 def _empty_for(header: dict[str, Any], metrics: Any) -> Accumulator:
     settings = Settings.from_json(header["settings"])
     demand(set(settings.arguments) >= VERSION_1.get(settings.task, [set()])[0], "its settings are incomplete")
-    chosen = stored_metrics(settings.metrics, settings.user_metrics, metrics)
-    return _CLASSES[settings.task]._from_settings(settings, chosen)
+    return empty_with(settings, stored_metrics(settings.metrics, settings.user_metrics, metrics))
+
+
+def empty_with(settings: Settings, metrics: list[Any]) -> Accumulator:
+    return _CLASSES[settings.task]._from_settings(settings, metrics)
 
 
 def from_bytes(data: bytes, *, metrics: Any = ()) -> Accumulator:

@@ -73,7 +73,7 @@ class BinaryTask(Classifier):
         return checked
 
     def waiting_form(self, position: int, values: np.ndarray) -> np.ndarray:
-        return _positive_score(values, self.settings.input) if values.ndim == 2 else values
+        return positive_score(values, self.settings.input) if values.ndim == 2 else values
 
     def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
         of_labels = self.settings.input == "labels"
@@ -86,7 +86,7 @@ class BinaryTask(Classifier):
         return truth, truth if self.settings.input == "labels" else np.array([0.25, 0.75])
 
 
-def _positive_score(columns: np.ndarray, kind: str) -> np.ndarray:
+def positive_score(columns: np.ndarray, kind: str) -> np.ndarray:
     """One score from the negative and the positive class's. Two logits are a softmax, so their gap counts."""
     negative, positive = columns.T
     if kind != "logits":

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Collection, Iterator
 from typing import TypeVar
 
+from streammetrics._declarations.metric import Snapshot
 from streammetrics._declarations.task import Task
 from streammetrics._inputs.batch import Batch
 from streammetrics._inputs.keys import Key
+from streammetrics._statistics.replicated import BESIDE
 from streammetrics._tasks.accumulator import Accumulator, unpack
 from streammetrics._windows.group_table import GroupTable
 from streammetrics._windows.kinds import new_state
+from streammetrics._windows.state import State
 
 _Kind = TypeVar("_Kind", bound=Accumulator)
 
@@ -73,3 +78,37 @@ def add_skipped(accumulator: Accumulator, rows: int) -> None:
     """Count rows that were left out before they reached it."""
     with accumulator._intake.lock:
         accumulator._intake.state.skipped += rows
+
+
+class PaneReader:
+    """Reads some statistics of a state that does not change meanwhile."""
+
+    def __init__(self, task: Task, state: State, statistics: list[str]) -> None:
+        self._task, self.skipped, self.late = task, state.skipped, state.late
+        self._state = state.only(statistics)
+
+    def panes(self) -> list[int] | None:
+        """Those that have rows, oldest first, or None without a window."""
+        return self._state.live_panes()
+
+    def scopes(self, panes: range | None = None) -> dict[Key, Snapshot]:
+        """Of these panes or else of all: a snapshot of all rows under None, and one of each group."""
+        whole = self._state.pool("all", panes=panes).readable()
+        scopes: dict[Key, Snapshot] = {None: Snapshot(self._task, whole.labels, whole.bundle, 0)}
+        if len(self._state.groups) > 1:
+            keys, bundle, labels = self._state.pool("group", panes=panes).readable()
+            scopes |= {
+                key: Snapshot(self._task, labels, bundle, slot, key) for slot, key in enumerate(keys) if key is not None
+            }
+        return scopes
+
+
+@contextlib.contextmanager
+def reading_panes(accumulator: Accumulator, keys: Collection[str]) -> Iterator[PaneReader]:
+    """For reading these metrics several ways at one moment. Updates wait meanwhile."""
+    task = accumulator._task
+    needed = {"base", *(need.name for key in keys for need in task.metrics[key].needs)}
+    unknown = any(task.metrics[key].reads_result for key in keys)
+    statistics = [name for name in task.template.members if unknown or name.removesuffix(BESIDE) in needed]
+    with accumulator._intake.lock:
+        yield PaneReader(task, accumulator._intake.settled(), statistics)

@@ -133,8 +133,8 @@ class MulticlassTask(Classifier):
         return {"actual": actual, "targets": targets} if soft else {"actual": actual}
 
     def design_effect(self, s: Snapshot, statistic: str) -> float:
-        """A row is a positive in one class's sketch and a negative in the others'. Simulation finds up to 2."""
-        return 2.0 if statistic == "sketch" else 1.0
+        """A row is a positive in one class's sketch and a negative in the others'. Two classes' mirror each other."""
+        return 1.2 + 0.8 / (len(s.labels) - 1) if statistic == "sketch" else 1.0
 
     def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
         of_labels = self.settings.input == "labels"

@@ -85,6 +85,6 @@ class Summary(Accumulator):
         """Add one value. It is checked now, and every later read includes it."""
         self._intake.add_single((value,), sample_weight, group, time, cluster)
 
-    def evaluate(self, values: Any, *, sample_weight: Any = None) -> Result:  # type: ignore[override]
+    def evaluate(self, values: Any, *, sample_weight: Any = None, cluster: Any = None) -> Result:  # type: ignore[override]
         """The summary of these values alone. The accumulator is unchanged."""
-        return self._evaluate((values,), sample_weight)
+        return self._evaluate((values,), sample_weight, cluster)

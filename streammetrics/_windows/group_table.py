@@ -109,21 +109,33 @@ class GroupTable(State):
         self._tidy(crowded)
         return len(left_out)
 
-    def pool(self, by: By, now: float | None = None, final: bool = False, only: list[Key] | None = None) -> Gathered:
+    def pool(
+        self,
+        by: By,
+        now: float | None = None,
+        final: bool = False,
+        groups: list[Key] | None = None,
+        panes: range | None = None,
+    ) -> Gathered:
         if by == "all" and self.bundle.slots == 1 and self.settings.window is None and now is None:
             return self._in_label_order([None], self.bundle.copy())
         cells = self._visible(now, final)
-        if only is not None:
-            cells = cells.take(np.isin(cells.codes, [self.groups.codes.get(key, -1) for key in only]))
+        if groups is not None:
+            cells = cells.take(np.isin(cells.codes, [self.groups.codes.get(key, -1) for key in groups]))
+        if panes is not None:
+            cells = cells.take((cells.panes >= panes.start) & (cells.panes < panes.stop))
         keys: list[Any]
         if by == "group":
             keys, targets = self._sorted_groups(cells.codes)
         elif by == "pane":
-            panes, targets = np.unique(cells.panes, return_inverse=True)
-            keys = panes.tolist()
+            distinct, targets = np.unique(cells.panes, return_inverse=True)
+            keys = distinct.tolist()
         else:
             keys, targets = [None], np.zeros_like(cells.slots)
         return self._in_label_order(keys, self.bundle.gather(Moves(cells.slots, targets, cells.factors), len(keys)))
+
+    def live_panes(self) -> list[int] | None:
+        return None if self.settings.window is None else np.unique(self._visible(None, False).panes).tolist()
 
     def _dump(self) -> tuple[np.ndarray, dict[str, Any], dict[str, np.ndarray]]:
         cells = self._held()

@@ -30,6 +30,8 @@ class RowBuffer(State):
         #: The rows' columns, then "weight" and "group". They grow until they hold `_size` rows.
         self._ring: dict[str, np.ndarray] = {}
         self._seen = 0
+        #: It has no panes, but a read may take this many rows as one.
+        self._step = max(1, self._size // 50)
 
     def copy(self) -> Self:
         twin = super().copy()
@@ -43,8 +45,8 @@ class RowBuffer(State):
     def _codes(self, count: int) -> np.ndarray:
         return self._ring["group"][self._newest(count)] if self._ring else np.zeros(0, np.int32)
 
-    def _rows(self) -> Rows:
-        places = self._newest(self._size)
+    def _rows(self, places: np.ndarray | None = None) -> Rows:
+        places = self._newest(self._size) if places is None else places
         columns = {name: column[places] for name, column in self._ring.items() if name != "group"}
         weight = columns.pop("weight")
         return Rows(columns, None if (weight == 1).all() else weight)
@@ -78,14 +80,27 @@ class RowBuffer(State):
             commit(also)
         return 0
 
-    def pool(self, by: By, now: float | None = None, final: bool = False, only: list[Key] | None = None) -> Gathered:
+    def pool(
+        self,
+        by: By,
+        now: float | None = None,
+        final: bool = False,
+        groups: list[Key] | None = None,
+        panes: range | None = None,
+    ) -> Gathered:
         table = GroupTable(self.settings, self.bundle, False)
         table.groups, table.learned = self.groups, self.learned
-        if self._seen:
-            codes = self._codes(self._size)
+        first, stop = max(0, self._seen - self._size), self._seen
+        if panes is not None:
+            first, stop = max(first, panes.start * self._step), min(stop, panes.stop * self._step)
+        if first < stop:
+            places = np.arange(first, stop) % self._size
             table.bundle.reserve(len(self.groups) if by == "group" else 1)
-            table.bundle.add(self._rows(), codes if by == "group" else 0)
+            table.bundle.add(self._rows(places), self._ring["group"][places] if by == "group" else 0)
         return table.pool(by, now)
+
+    def live_panes(self) -> list[int]:
+        return list(range(max(0, self._seen - self._size) // self._step, -(-self._seen // self._step)))
 
     def _dump(self) -> tuple[np.ndarray, dict[str, Any], dict[str, np.ndarray]]:
         if not self._seen:
@@ -93,7 +108,8 @@ class RowBuffer(State):
         columns, weight = self._rows()
         if self.learned is not None:
             positions = self._sorted_labels()[1].astype(np.int32)
-            columns = {name: positions[column] for name, column in columns.items()}
+            of_classes = (member.columns[:2] for member in self.bundle.members.values() if hasattr(member, "classes"))
+            columns |= {name: positions[columns[name]] for names in of_classes for name in names}
         arrays = columns if weight is None else columns | {"weight": weight}
         return self._codes(self._size), {}, {f"buffer.{name}": arrays[name] for name in sorted(arrays)}
 

@@ -99,10 +99,17 @@ class State(ABC):
         """
 
     @abstractmethod
-    def pool(self, by: By, now: float | None = None, final: bool = False, only: list[Key] | None = None) -> Gathered:
+    def pool(
+        self,
+        by: By,
+        now: float | None = None,
+        final: bool = False,
+        groups: list[Key] | None = None,
+        panes: range | None = None,
+    ) -> Gathered:
         """`final` says that a reset follows, so rows from a fast clock cannot wait for their pane.
 
-        `only` lists the groups to take, if not all.
+        `groups` and `panes` say which to take, if not all.
         """
 
     @abstractmethod
@@ -111,6 +118,16 @@ class State(ABC):
 
     @abstractmethod
     def _restore(self, codes: np.ndarray, header: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> None: ...
+
+    @abstractmethod
+    def live_panes(self) -> list[int] | None:
+        """Those that a read sees, oldest first, or None without a window."""
+
+    def only(self, statistics: list[str]) -> Self:
+        """A view for reading, with only these statistics."""
+        view = copy.copy(self)
+        view.bundle = self.bundle.view(statistics, "")
+        return view
 
     def finished(self) -> Gathered:
         """The statistics themselves, of a state without groups or a window that will not change again."""

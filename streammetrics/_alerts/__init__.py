@@ -1,0 +1,1 @@
+"""Limits on metrics, checked again and again without crying wolf."""

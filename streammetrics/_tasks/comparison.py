@@ -1,0 +1,169 @@
+"""Two models on the same rows."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from streammetrics._declarations.metric import Catalogue, Snapshot
+from streammetrics._declarations.task import Part, Task
+from streammetrics._errors import InputError, brief
+from streammetrics._inference.differences import Standard, paired
+from streammetrics._inputs.batch import Batch, LinedUp
+from streammetrics._inputs.keys import Key, Label
+from streammetrics._results.collections import GroupResults
+from streammetrics._results.differences import Differences, at_standard, standard_of
+from streammetrics._results.result import Result
+from streammetrics._settings.settings import Settings
+from streammetrics._statistics.bundle import Bundle
+from streammetrics._statistics.statistic import BaseStatistic
+from streammetrics._tasks.accumulator import Accumulator, empty_with
+from streammetrics._windows.state import Gathered
+
+#: Starts the names of the second model's columns and statistics. The first's have none, and so it has the base.
+_B = "b:"
+
+
+class ComparisonTask(Task):
+    """It has each model's own task check that model's rows, through one screen, so both count the same rows."""
+
+    name = "comparison"
+
+    def __init__(self, settings: Settings, metrics: Any) -> None:
+        arguments = {name: value for name, value in settings.arguments.items() if name != "of"}
+        self._wrap(Task.named(settings.of)(Settings(settings.of, **arguments), metrics))
+
+    def _wrap(self, single: Task) -> Self:
+        vars(self).update(vars(single))
+        self.single, self.settings = single, Settings(self.name, of=single.name, **single.settings.arguments)
+        self._sides = copy.copy(single), copy.copy(single)
+        for side, name in zip(self._sides, ("y_pred_a", "y_pred_b"), strict=True):
+            side.inputs = single.inputs[0], single.inputs[1]._replace(name=name)
+        self.inputs = *self._sides[0].inputs, self._sides[1].inputs[1]
+        self.checked_names = *single.checked_names, _B + single.checked_names[-1]
+        self.recognisers = [*single.recognisers, single.recognisers[1]]
+        members = single.template.members
+        self.template = Bundle(members | {_B + name: member.prefixed(_B) for name, member in members.items()})
+        for name in ("waits", "rows_first", "ignores_silently"):
+            setattr(self, name, getattr(single, name))
+        self.width, self.reduces_rows = 2 * single.width, False
+        return self
+
+    def for_examples(self) -> Self:
+        return object.__new__(type(self))._wrap(self.single.for_examples())
+
+    def catalogue(self) -> Catalogue:
+        return self.single.catalogue()
+
+    def base(self) -> BaseStatistic:
+        return self.single.base()
+
+    def declare(self) -> None:
+        """The single task has."""
+
+    def example(self) -> Sequence[np.ndarray]:
+        truth, prediction = self.single.example()
+        return truth, prediction, prediction
+
+    def line_up(self, arrays: Sequence[Any]) -> LinedUp:
+        a, b = (side.line_up([arrays[0], own]) for side, own in zip(self._sides, arrays[1:], strict=True))
+        return LinedUp([*a.columns, b.columns[1]], a.shape)
+
+    def review(self, batch: Batch) -> None:
+        self.single.review(batch)
+
+    def ignore(self, part: Part) -> None:
+        self.single.ignore(part)
+
+    def check(self, part: Part) -> dict[str, Any]:
+        a = self._sides[0].check(part._replace(columns=part.columns[:2]))
+        b = self._sides[1].check(part._replace(columns=part.columns[::2]))
+        b.pop(self.checked_names[0], None)
+        return a | {_B + name: column for name, column in b.items()}
+
+    def derive(self, checked: Mapping[str, np.ndarray], labels: Sequence[Label]) -> dict[str, np.ndarray]:
+        b = {**checked, **{name.removeprefix(_B): column for name, column in checked.items() if name.startswith(_B)}}
+        columns = {_B + name: column for name, column in self.single.derive(b, labels).items() if name != "part"}
+        return self.single.derive(checked, labels) | columns
+
+    def waiting_form(self, position: int, values: np.ndarray) -> np.ndarray:
+        return self.single.waiting_form(1, values)
+
+
+class Comparison(Accumulator):
+    """Two models on the same rows, and whether one is better.
+
+    `template` is an accumulator with the settings to use, and is left as it is. Unless it has `replicates`,
+    there are 64, or 32 for a large confusion matrix. A row that is left out for one model is left out for both.
+    """
+
+    __module__ = "streammetrics"
+    _task_type = ComparisonTask
+
+    def __init__(self, template: Accumulator) -> None:
+        task = template._task if isinstance(template, Accumulator) else None
+        if task is None or len(task.inputs) != 2:
+            raise InputError(
+                "template must be an accumulator of truths and predictions, such as sm.Binary(), not "
+                f"{brief(template)}. For results of different rows, use compare"
+            )
+        parts = task.settings.replicates or (64 if task.template.slot_bytes < 100_000 else 32)
+        arguments = {"of": task.name, **task.settings.arguments, "replicates": parts}
+        self._configure(Settings("comparison", **arguments), list(task.asked.values()))
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, metrics: list[Any]) -> Self:
+        arguments = {name: value for name, value in settings.arguments.items() if name != "of"}
+        return cls(empty_with(Settings(settings.of, **arguments), metrics))
+
+    def update(  # type: ignore[override]
+        self, y_true: Any, y_pred_a: Any, y_pred_b: Any, *,
+        sample_weight: Any = None, group: Any = None, time: Any = None, cluster: Any = None,
+    ) -> None:  # fmt: skip
+        """Add a batch with each model's predictions. The keywords are those of `Accumulator.update`."""
+        self._intake.add((y_true, y_pred_a, y_pred_b), sample_weight, group, time, cluster)
+
+    def update_one(  # type: ignore[override]
+        self, y_true: Any, y_pred_a: Any, y_pred_b: Any, *,
+        sample_weight: Any = None, group: Any = None, time: Any = None, cluster: Any = None,
+    ) -> None:  # fmt: skip
+        """Add one row. It is checked now, and every later read includes it."""
+        self._intake.add_single((y_true, y_pred_a, y_pred_b), sample_weight, group, time, cluster)
+
+    def evaluate(  # type: ignore[override]
+        self, y_true: Any, y_pred_a: Any, y_pred_b: Any, *, sample_weight: Any = None, cluster: Any = None
+    ) -> Differences:
+        """The comparison on this batch alone. The accumulator is unchanged."""
+        return self._evaluate((y_true, y_pred_a, y_pred_b), sample_weight, cluster)
+
+    def compute(  # type: ignore[override]
+        self, *, reset: bool = False, now: Any = None, level: float = 0.95, anytime: bool = False
+    ) -> Differences:
+        """A mapping from each metric to its `Difference`.
+
+        With `anytime=True` the intervals hold however often they are looked at, so a trial may stop at the first that
+        decides.
+        """
+        standard = standard_of(level, anytime)
+        differences: Any = super().compute(reset=reset, now=now)
+        return at_standard(differences, standard)
+
+    def compute_groups(self, *, now: Any = None, level: float = 0.95, anytime: bool = False) -> GroupResults:
+        """`compute` for each group."""
+        standard = standard_of(level, anytime)
+        groups: Mapping[Key, Any] = super().compute_groups(now=now)
+        return GroupResults({key: at_standard(differences, standard) for key, differences in groups.items()})
+
+    def _result(self, gathered: Gathered, slot: int = 0, skipped: int = 0, late: int = 0, group: Key = None) -> Any:
+        assert isinstance(self._task, ComparisonTask)
+        single, names = self._task.single, list(self._task.single.template.members)
+        a, b = (Snapshot(single, gathered.labels, gathered.bundle.view(names, p), slot, group) for p in ("", _B))
+        return Differences(Result(a, skipped, late), Result(b, skipped, late), paired, Standard())
+
+    def _described(self) -> list[str]:
+        assert isinstance(self._task, ComparisonTask)
+        single = self._task.single
+        return [repr(empty_with(single.settings, list(single.asked.values())))]
