@@ -48,14 +48,19 @@ class Doubts:
 
     def __init__(self) -> None:
         self.causes: set[str] = set()
+        self._last = ""
 
     def warn(self, cause: str, message: str) -> None:
         if cause not in self.causes:
             frame, level = sys._getframe(), 1
             while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_CALLER):
                 frame, level = frame.f_back, level + 1
+            self._last = cause
             warnings.warn(message, StreamMetricsWarning, level)
-            self.causes.add(cause)  # not before: where warnings are errors, every such batch must be refused
+            self.accept_last()  # not before: where warnings are errors, every such batch must be refused
+
+    def accept_last(self) -> None:
+        self.causes.add(self._last)
 
 
 _NOT_THE_CALLER = ("streammetrics.", "collections.abc")

@@ -151,6 +151,12 @@ class Labels:
     def codes(self, values: Any) -> tuple[np.ndarray, bool]:
         """Class numbers, with -1 for what is not a label, and whether there was none of that."""
         flat = values if values.ndim == 1 else values.reshape(-1)
+        if (
+            self.numbered
+            and flat.dtype == self.dtype
+            and flat.view(f"u{flat.itemsize}").max(initial=0) <= self.limits[1]
+        ):
+            return values, True  # as they come from the inbox
         if self.numbered and flat.dtype.kind in "biuf":
             codes = np.empty(flat.size, self.dtype)
             clean = copy_checked(flat, *self.limits, math.nan, codes, 0)

@@ -11,7 +11,7 @@ from typing import Any
 from numpy import ndarray
 
 from streammetrics._declarations.task import Task
-from streammetrics._errors import InputError
+from streammetrics._errors import InputError, StreamMetricsWarning
 from streammetrics._inputs.arrays import FLAT_STRIDES, NATIVE, Column
 from streammetrics._inputs.batch import Batch, LinedUp, as_keys
 from streammetrics._inputs.containers import CONVERTERS, as_array
@@ -37,20 +37,6 @@ _PLAIN = frozenset({type(None), ndarray, str, int, float})
 
 class Intake:
     """A batch takes the first way that accepts it: one kernel that checks as it counts, the inbox, or `feed`."""
-
-    __slots__ = (
-        "_busy",
-        "_converters",
-        "_direct",
-        "_gpu",
-        "_inbox",
-        "_plain",
-        "lock",
-        "singles",
-        "state",
-        "takes",
-        "task",
-    )
 
     def __init__(self, task: Task, state: State) -> None:
         self.task, self.lock = task, new_lock()
@@ -102,7 +88,7 @@ class Intake:
                 with self.lock:
                     layout, kernel, tables = self._direct
                     if layout == (first.dtype, first.strides, last.dtype, last.strides) and first.size <= _SHORT:
-                        if kernel(*arrays, *tables):
+                        if kernel(*arrays[::-1], *tables):
                             return
                     elif self._add_directly(arrays):
                         return
@@ -127,10 +113,10 @@ class Intake:
             return False
         (kernel, *tables), first, last = self.state.bundle.base.direct_kernel(), arrays[0], arrays[-1]
         if first.size > _SHORT:
-            return kernel(*arrays, *tables)
-        kernel = entry_point(kernel, *arrays, *tables)
+            return kernel(*arrays[::-1], *tables)
+        kernel = entry_point(kernel, *arrays[::-1], *tables)
         self._direct = (first.dtype, first.strides, last.dtype, last.strides), kernel, tuple(tables)
-        return kernel(*arrays, *tables)
+        return kernel(*arrays[::-1], *tables)
 
     def add_single(self, values: Sequence[Any], weight: Any, group: Any, time: Any, cluster: Any) -> None:
         try:
@@ -230,7 +216,11 @@ class Intake:
 
     def _drain_inbox(self) -> None:
         if self.singles or self._inbox is not None:
-            self._change(self._feed_waiting)
+            try:
+                self._change(self._feed_waiting)
+            except StreamMetricsWarning:  # as an error. These rows were accepted, so it must not stop them again.
+                self.task.doubts.accept_last()
+                raise
 
     def _feed_waiting(self) -> None:
         state, task = self.state, self.task
@@ -276,12 +266,12 @@ class Intake:
         with self.lock:
             if self._gpu is not None:
                 self._gpu.discard()
-            self._drain_inbox()
-            self.install(state)
+            self.install(state, [])
 
-    def install(self, state: State) -> None:
-        """Go on from another state. The lock must be held, and the inbox drained."""
-        self.state, self._inbox, self._plain, self._direct = state, None, False, _NO_KERNEL
+    def install(self, state: State, singles: list[Any] | None = None) -> None:
+        """Go on from another state, without the inbox's rows. The lock must be held."""
+        singles = self.singles if singles is None else singles
+        self.state, self.singles, self._inbox, self._plain, self._direct = state, singles, None, False, _NO_KERNEL
         self._prepare()
 
     def take(self) -> State:

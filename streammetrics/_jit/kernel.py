@@ -50,7 +50,7 @@ def _jit_enabled() -> Iterator[None]:
 def helper(function: _Function) -> _Function:
     """A function that only kernels call. It must live in their file or in `vector_math`."""
     with _jit_enabled():
-        return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+        return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def kernel(function: _Function) -> _Function:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streammetrics._jit.kernel import In, Out, helper, kernel, step
+from streammetrics._jit.kernel import step
 from streammetrics._jit.steps import Step
-from streammetrics._jit.vector_math import accumulate, product, stack_zeros
+from streammetrics._statistics.counting import add_slots, count_binary, count_classes, count_labels, tally, weigh_binary
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.statistic import (
     MOST_ROWS,
@@ -26,129 +26,6 @@ from streammetrics._statistics.statistic import (
 
 #: With more classes than this, only per-class counts are kept.
 LARGEST_MATRIX = 1024
-_BLOCK = 256
-
-
-@helper
-def _times(a: int, b: int) -> np.uint64:
-    """The product of two numbers that fit 32 bits, which AVX2 multiplies in one instruction."""
-    return np.uint64(np.uint32(a)) * np.uint64(np.uint32(b))
-
-
-@kernel
-def _tally(
-    major: In, stride: int, minor: In | None, slots: In | None, amounts: In | None,
-    rows: Out, weights: Out | None, squares: Out | None,
-) -> None:  # fmt: skip
-    # Working out a block's cells apart vectorises that half. Unsigned indices spare numba its test for negative ones.
-    cells, size = stack_zeros(1, _BLOCK, np.uint64)[0], rows.size
-    for start in range(0, major.size, _BLOCK):
-        first, count = np.uint64(start), np.uint64(min(_BLOCK, major.size - start))
-        for j in range(count):
-            cell = _times(major[first + j], stride) + np.uint64(0 if minor is None else minor[first + j])
-            cells[j] = cell if slots is None else cell + _times(slots[first + j], rows.shape[1])
-        flat = rows.reshape(size)
-        for j in range(count):
-            flat[cells[j]] += 1
-        if weights is not None and squares is not None:
-            flat_weights, flat_squares = weights.reshape(size), squares.reshape(size)
-            for j in range(count):
-                amount = 1.0 if amounts is None else amounts[first + j]
-                flat_weights[cells[j]] += amount
-                flat_squares[cells[j]] += amount * amount
-
-
-@helper
-def _as_integer(value: Any) -> Any:
-    """0 and 1 as themselves, and anything else as an integer with some higher bit set."""
-    if isinstance(value, (np.float32, np.float64)):
-        return np.int64(value == 1) + 2 * np.int64((value != 0) & (value != 1))
-    return np.int64(value)
-
-
-@kernel
-def _count_binary(actual: In, predicted: In, slot: int, rows: Out, weights: Out | None, squares: Out | None) -> bool:
-    """`_tally` for one slot of unweighted 0s and 1s. Any other value changes nothing and gives False."""
-    if actual.size != predicted.size:
-        return False
-    positives = alarms = hits = stray = 0
-    for i in range(actual.size):
-        a_bits, p_bits = _as_integer(actual[i]), _as_integer(predicted[i])
-        stray |= a_bits | p_bits
-        positives += a_bits
-        alarms += p_bits
-        hits += a_bits & p_bits
-    if stray & ~1:
-        return False
-    for cell, count in enumerate((actual.size - positives - alarms + hits, alarms - hits, positives - hits, hits)):
-        rows[slot, cell] += count
-        if weights is not None and squares is not None:
-            weights[slot, cell] += count
-            squares[slot, cell] += count
-    return True
-
-
-@kernel
-def _weigh_binary(actual: In, predicted: In, amounts: In, weights: Out, squares: Out) -> None:
-    """`_tally` for one slot's weights and squared weights, in registers and so vectorised."""
-    tn = fp = fn = tp = tn2 = fp2 = fn2 = tp2 = 0.0
-    for i in range(actual.size):
-        w = amounts[i]
-        positive = w * actual[i]  # each of these is exactly w or 0
-        hit, alarm = positive * predicted[i], (w - positive) * predicted[i]
-        miss, quiet = positive - hit, w - positive - alarm
-        tn, fp, fn, tp = accumulate(tn, quiet), accumulate(fp, alarm), accumulate(fn, miss), accumulate(tp, hit)
-        tn2, fp2 = accumulate(tn2, product(quiet, w)), accumulate(fp2, product(alarm, w))
-        fn2, tp2 = accumulate(fn2, product(miss, w)), accumulate(tp2, product(hit, w))
-    for cell, (weight, square) in enumerate(((tn, tn2), (fp, fp2), (fn, fn2), (tp, tp2))):
-        weights[cell] += weight
-        squares[cell] += square
-
-
-@kernel
-def _count_classes(
-    actual: In, predicted: In, classes: int, rows: Out, weights: Out | None, squares: Out | None
-) -> bool:
-    """`_tally` for the first slot's matrix. Anything but a class number changes nothing and gives False."""
-    if actual.size != predicted.size or actual.size > 1 << 18:  # a larger batch gains more from threads
-        return False
-    valid = 0
-    for i in range(actual.size):
-        a, p = actual[i], predicted[i]
-        valid += (a >= 0) & (a < classes) & (a == np.floor(a)) & (p >= 0) & (p < classes) & (p == np.floor(p))
-    if valid < actual.size:
-        return False
-    for i in range(actual.size):
-        cell = np.uint64(np.int64(actual[i]) * classes + np.int64(predicted[i]))
-        rows[0, cell] += 1
-        if weights is not None and squares is not None:
-            weights[0, cell] += 1
-            squares[0, cell] += 1
-    return True
-
-
-@kernel
-def _count_labels(
-    actual: In, predicted: In, slots: In | None, amounts: In | None, rows: Out, weights: Out | None, squares: Out | None
-) -> None:
-    """`_tally` for rows of labels. A truth of -1 is unknown, and is not counted."""
-    for i in range(actual.shape[0]):
-        slot, amount = np.uint64(0 if slots is None else slots[i]), 1.0 if amounts is None else amounts[i]
-        for j in range(actual.shape[1]):
-            if actual[i, j] >= 0:
-                cell = np.uint64(4 * j + 2 * actual[i, j] + predicted[i, j])
-                rows[slot, cell] += 1
-                if weights is not None and squares is not None:
-                    weights[slot, cell] += amount
-                    squares[slot, cell] += amount * amount
-
-
-@kernel
-def _add_slots(source: In, sources: In, targets: In, factors: In | None, table: Out) -> None:
-    for move in range(sources.size):
-        into, taken = table[targets[move]], source[sources[move]]
-        for cell in range(into.size):
-            into[cell] += taken[cell] if factors is None else taken[cell] * factors[move]
 
 
 class Tallies(NamedTuple):
@@ -194,13 +71,13 @@ class Counts(BaseStatistic):
         return self.weights, self.squares
 
     def plan_add(self, placed: Placed) -> list[Step]:
-        return self._plan(_tally, (*placed.rows.of(self), 1, None), placed.slots, placed.rows.weight)
+        return self._plan(tally, (*placed.rows.of(self), 1, None), placed.slots, placed.rows.weight)
 
     def accepts(self, rows: Rows) -> bool:
         return between(rows.of(self)[0], 0, self.width - 1)
 
     def _plan(self, count: Any, cells: tuple[Any, ...], slots: int | np.ndarray, weight: Any) -> list[Step]:
-        """The steps of a kernel like `_tally`, whose first arguments are `cells`."""
+        """The steps of a kernel like `tally`, whose first arguments are `cells`."""
         if weight is not None:
             self._weighted()
         if not isinstance(slots, int):
@@ -217,14 +94,12 @@ class Counts(BaseStatistic):
 
     def plan_merge(self, other: Self, moves: Moves) -> list[Step]:
         source, target, factor = moves
-        steps = [step(_add_slots, other.rows, source, target, None, self.rows)]
+        steps = [step(add_slots, other.rows, source, target, None, self.rows)]
         if factor is not None or self.weights is not None or other.weights is not None:
             their_weights, their_squares = (np.asarray(sums, np.float64) for sums in other.tallies(slice(None))[1:])
             weights, squares = self._weighted()
-            steps.append(step(_add_slots, their_weights, source, target, factor, weights))
-            steps.append(
-                step(_add_slots, their_squares, source, target, None if factor is None else factor**2, squares)
-            )
+            steps.append(step(add_slots, their_weights, source, target, factor, weights))
+            steps.append(step(add_slots, their_squares, source, target, None if factor is None else factor**2, squares))
         return steps
 
     def redrawn(self, slot: int, totals: Totals, redraw: Redraw) -> Any:
@@ -302,18 +177,18 @@ class BinaryCounts(Counts):
         super().__init__(4, "actual", "predicted")
 
     def direct_kernel(self) -> tuple[Any, ...]:
-        return _count_binary, 0, self.rows, self.weights, self.squares
+        return count_binary, 0, self.rows, self.weights, self.squares
 
     def plan_add(self, placed: Placed) -> list[Step]:
         (actual, predicted), weight, slots = placed.rows.of(self), placed.rows.weight, placed.slots
         if not isinstance(slots, int):
-            return self._plan(_tally, (actual, 2, predicted), slots, weight)
+            return self._plan(tally, (actual, 2, predicted), slots, weight)
         if weight is None:
-            return [step(_count_binary, actual, predicted, slots, self.rows, self.weights, self.squares)]
+            return [step(count_binary, predicted, actual, slots, self.rows, self.weights, self.squares)]
         weights, squares = self._weighted()
         return [
-            step(_count_binary, actual, predicted, slots, self.rows, None, None),
-            step(_weigh_binary, actual, predicted, weight, weights[slots], squares[slots]),
+            step(count_binary, predicted, actual, slots, self.rows, None, None),
+            step(weigh_binary, actual, predicted, weight, weights[slots], squares[slots]),
         ]
 
     def accepts(self, rows: Rows) -> bool:
@@ -327,7 +202,7 @@ class LabelCounts(Counts):
         super().__init__(4 * labels, "actual", "predicted")
 
     def plan_add(self, placed: Placed) -> list[Step]:
-        return self._plan(_count_labels, tuple(placed.rows.of(self)), placed.slots, placed.rows.weight)
+        return self._plan(count_labels, tuple(placed.rows.of(self)), placed.slots, placed.rows.weight)
 
     def _could_have_rows(self, rows: np.ndarray) -> np.ndarray:
         return rows == 0
@@ -346,16 +221,16 @@ class ClassCounts(Counts):
         super().__init__(classes * (classes if self.has_matrix else 3), "actual", "predicted")
 
     def direct_kernel(self) -> tuple[Any, ...]:
-        return _count_classes, self.classes, self.rows, self.weights, self.squares
+        return count_classes, self.classes, self.rows, self.weights, self.squares
 
     def plan_add(self, placed: Placed) -> list[Step]:
         (actual, predicted), weight, slots = placed.rows.of(self), placed.rows.weight, placed.slots
         if self.has_matrix:
-            return self._plan(_tally, (actual, self.classes, predicted), slots, weight)
+            return self._plan(tally, (actual, self.classes, predicted), slots, weight)
         missed = actual != predicted
         wrong = predicted[missed]
-        return self._plan(_tally, (actual, 3, missed.astype(np.int32)), slots, weight) + self._plan(
-            _tally,
+        return self._plan(tally, (actual, 3, missed.astype(np.int32)), slots, weight) + self._plan(
+            tally,
             (wrong, 3, np.full(len(wrong), 2, np.int32)),
             slots if isinstance(slots, int) else slots[missed],
             None if weight is None else weight[missed],

@@ -158,23 +158,17 @@ def _add_runs(
 
 
 @kernel
-def _add_if_ordinary(first: In, second: In | None, rows: Out, moments: Out) -> bool:
-    """`_add_runs` for the first slot, and unchecked truths and predictions or else values alone.
-
-    NaN or a huge value changes nothing and gives False.
-    """
-    block, batch = stack_zeros(_FIELDS, 2, np.float64), stack_zeros(_FIELDS, 2, np.float64)
-    if second is None:
-        _fold(first, None, None, np.int64(0), first.size, block, batch)
-    elif second.size == first.size:
-        _fold(second, first, None, np.int64(0), first.size, block, batch)
-    else:
+def _add_if_ordinary(prediction: In, truth: In | None, rows: Out, moments: Out) -> bool:
+    """`_add_runs` for the first slot and unchecked values. NaN or a huge value changes nothing and gives False."""
+    if truth is not None and truth.size != prediction.size:
         return False
+    block, batch = stack_zeros(_FIELDS, 2, np.float64), stack_zeros(_FIELDS, 2, np.float64)
+    _fold(prediction, truth, None, np.int64(0), prediction.size, block, batch)
     for k in range(2):
         if not abs(batch[_MEANS + k, 0] + batch[_MEANS + k, 1]) + math.sqrt(batch[_SPREADS + k, 0]) < LARGEST / 2:
             return False
     _combine(moments[0, 0], batch, 1.0)
-    rows[0] += first.size
+    rows[0] += prediction.size
     return True
 
 

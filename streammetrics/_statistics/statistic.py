@@ -140,7 +140,7 @@ class BaseStatistic(Statistic):
     def direct_kernel(self) -> tuple[Any, ...]:
         """A kernel that checks a task's flat inputs as it adds them to the first slot, and its further arguments.
 
-        It returns False, and changes nothing, on any doubt.
+        It takes the last input first, since a truth may be absent. On any doubt it changes nothing and returns False.
         """
         raise NotImplementedError
 

@@ -86,7 +86,7 @@ class MultilabelTask(Classifier):
             if self.settings.nan_policy == "omit":
                 self._doubt_dropping(unknown)
         else:
-            unknown = np.zeros(actual.shape, bool) if clean else unknown
+            actual, unknown = actual.copy(), np.zeros(actual.shape, bool) if clean else unknown
             screen.skipped += int(screen.kept(unknown.all(axis=1)).sum())
             if self.settings.ignore_label is not None:
                 unknown |= equal_to(truth, self.settings.ignore_label)

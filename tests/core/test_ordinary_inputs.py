@@ -374,3 +374,11 @@ def test_wrapped_tensors():
 
     with pytest.raises(sm.InputError, match="to_local"):
         sm.Summary().update(torch.ones(3).as_subclass(DTensor))
+
+
+def test_a_warning_about_waiting_rows_does_not_jam_them():
+    m = sm.Multilabel(2, ignore_label=0)
+    m.update(np.array([[1, 1], [1, 0]]), np.ones((2, 2), int))
+    with pytest.raises(sm.StreamMetricsWarning):
+        m.compute()
+    assert m.compute().count == 1

@@ -30,10 +30,10 @@ for classes in (2, 100):
     sm.Multiclass(classes, input="logits").evaluate(y, np.eye(2, classes, dtype=np.float32))
 """
 HOT_LOOPS = {
-    "_count_binary": ["add", "and"],
+    "count_binary": ["add", "and"],
     "_add_if_ordinary": ["fadd", "fmul"],
     "_add_runs": ["fadd", "fmul"],
-    "_weigh_binary": ["fadd"],
+    "weigh_binary": ["fadd"],
     "_add_values": ["fadd"],
     "_keys": ["xor"],
     "_probability_losses": ["fdiv"],
