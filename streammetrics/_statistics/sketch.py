@@ -16,7 +16,17 @@ from streammetrics._jit.steps import Step, assign, commit
 from streammetrics._statistics.bins import Bins, Variants, redrawn_bins, without_each_table
 from streammetrics._statistics.rows import Placed, Rows
 from streammetrics._statistics.score_keys import key_range, score_keys
-from streammetrics._statistics.sketch_table import COLUMNS, INDEX_PER_ENTRY, OFFSET, ONLY_BIN, SHIFT, SIZE, insert
+from streammetrics._statistics.sketch_table import (
+    COLUMNS,
+    INDEX_PER_ENTRY,
+    OFFSET,
+    ROOM,
+    SHIFT,
+    SIZE,
+    insert,
+    least_shift,
+    merge,
+)
 from streammetrics._statistics.statistic import (
     MOST_WEIGHT,
     Moves,
@@ -34,20 +44,15 @@ from streammetrics._statistics.statistic import (
 _SHARES_LEFT_OUT = np.array([1e-11, 1e-8, 1e-5, 1e-3])
 #: A tie is worth reading and storing if it has most of its bin's weight, and this share of some class's.
 _LIGHTEST_TIE = 1e-3
-#: How many rows may pass between looks for a tie. One more is prime, so that rows in a pattern all get a turn.
-_STRETCH = 250
 
 
 class _Insertion(NamedTuple):
-    """The first arguments of `insert`, in memory of their own."""
+    """A call of `insert` or `merge` that is yet to end. Nothing may change its arguments until then."""
 
-    keys: np.ndarray
-    classes: np.ndarray | None
-    amounts: np.ndarray | None
-    starts: np.ndarray
-    tables: np.ndarray
-    least_shifts: np.ndarray
-    stretch: int
+    kernel: Any
+    arguments: tuple[Any, ...]
+    #: A likely length for the arena, if that has to grow.
+    room: int
     progress: np.ndarray
 
 
@@ -104,9 +109,8 @@ class Sketch(Statistic):
             starts = np.append(starts[:-1] + starts[-1] * np.arange(self._width)[:, None], len(keys))
         if classes is not None and runs.rows.of(self)[0].ndim == 2 and classes.min() < 0:  # unknown cells
             weight, classes = np.where(classes < 0, 0.0, 1.0 if weight is None else weight), classes.clip(0, 1)
-        tables = self._tables(runs.slots)
-        shifts, progress = np.zeros(len(tables), np.int64), np.zeros(2, np.int64)
-        return [(self._waiting.append, _Insertion(keys, classes, weight, starts, tables, shifts, _STRETCH, progress))]
+        arguments, room = (keys, classes, weight, starts, self._tables(runs.slots)), min(len(keys), self._max_bins)
+        return [(self._waiting.append, _Insertion(insert, arguments, room, np.zeros(2, np.int64)))]
 
     def accepts(self, rows: Rows) -> bool:
         scores, *truth = rows.of(self)
@@ -115,41 +119,48 @@ class Sketch(Statistic):
 
     def finish(self) -> None:
         while self._waiting:
-            rows = self._waiting[0]
-            arena = self._keys, self._weights, self._ties
-            if needed := insert(*rows, self._max_bins, self._arena_used, self._directory, *arena, self._index):
-                length = max(needed, len(self._keys) * 3 // 2, min(len(rows.keys), self._max_bins))
-                grown = *(extended(array, length) for array in arena), extended(self._index, length * INDEX_PER_ENTRY)
-                self._keys, self._weights, self._ties, self._index = grown
+            kernel, arguments, room, progress = self._waiting[0]
+            arena = self._directory, self._keys, self._weights, self._ties, self._index
+            if needed := kernel(*arguments, progress, self._max_bins, self._arena_used, *arena):
+                del arena  # so that only one array at a time is held twice
+                length = max(needed, len(self._keys) * 3 // 2, room)
+                self._weights = extended(self._weights, length)
+                self._ties = extended(self._ties, length)
+                self._index = extended(self._index, length * INDEX_PER_ENTRY)
+                self._keys = extended(self._keys, length)  # last, since the kernels go by its length
             else:
                 del self._waiting[:1]
 
-    def _entries(self, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The keys and weights of these tables, end to end, and how many each has."""
+    def _positions(self, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the entries of these tables lie, end to end, and how many each has."""
         self.finish()
         sizes = self._directory[tables, SIZE]
-        positions = np.arange(sizes.sum()) + np.repeat(self._directory[tables, OFFSET] - sizes.cumsum() + sizes, sizes)
-        return self._keys[positions], self._weights_at(positions), sizes
+        shifted = np.repeat(self._directory[tables, OFFSET] - sizes.cumsum() + sizes, sizes)
+        return np.arange(len(shifted)) + shifted, sizes
+
+    def _entries(self, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights of these tables, end to end, and how many each has."""
+        positions, sizes = self._positions(tables)
+        return self._weights_at(positions), sizes
 
     def _weights_at(self, positions: np.ndarray) -> np.ndarray:
         """Each class's weight and then, if there are two classes, each one's tie."""
         return np.concatenate([self._weights.take(positions, axis=0), self._ties.take(positions, axis=0)], axis=1)
 
-    def _plan_entries(
-        self, keys: np.ndarray, weights: np.ndarray, sizes: np.ndarray, tables: np.ndarray, shifts: np.ndarray
-    ) -> list[Step]:
-        """Each weight of each entry is inserted as a row. One that is all tied takes its tie with it."""
-        columns, present = weights.shape[1], weights != 0
-        kinds = None
-        if columns > 1:
-            whole = weights[:, :2] == weights[:, 2:]
-            present[:, 2:] &= ~whole & _mostly_tied(weights)[:, None]
-            kinds = np.tile(np.arange(ONLY_BIN, ONLY_BIN + columns, dtype=np.int8), (len(weights), 1))
-            kinds[:, :2] -= whole.view(np.int8) * np.int8(ONLY_BIN)
-        cells = np.flatnonzero(present)
-        starts = cells.searchsorted(np.append(0, sizes.cumsum() * columns))
-        rows = keys[cells // columns], None if kinds is None else kinds.take(cells), weights.take(cells)
-        return [(self._waiting.append, _Insertion(*rows, starts, tables.copy(), shifts, 0, np.zeros(2, np.int64)))]
+    def _plan_entries(self, arena: Any, sources: np.ndarray, tables: np.ndarray, factors: Any = None) -> list[Step]:
+        """`arena` has keys, weights and ties, and `sources` a row of their directory for each of the tables."""
+        sizes, shifts = sources[:, SIZE], np.zeros(len(self._directory), np.int64)
+        np.maximum.at(shifts, tables[sizes > 0], sources[sizes > 0, SHIFT])
+        arriving, own = np.bincount(tables, sizes, len(shifts)), self._directory
+        if factors is None and self._max_bins >= 1024:  # a factor may leave a bin without weight
+            for table in np.flatnonzero((arriving + own[:, SIZE] > self._max_bins) & (shifts + own[:, SHIFT] == 0)):
+                parts = (self._keys, own[table : table + 1]), (arena[0], sources[tables == table])
+                shifts[table] = least_shift(self._max_bins, *parts)
+        rooms = np.exp2(np.ceil(np.log2(arriving.clip(2, self._max_bins)))).astype(np.int64)
+        scales = np.ones(len(tables)) if factors is None else factors
+        arguments = *arena, sources, scales, tables.copy(), shifts[tables], rooms[tables]
+        room = int(self._arena_used[0] + rooms[(arriving > 0) & (rooms > own[:, ROOM])].sum())
+        return [(self._waiting.append, _Insertion(merge, arguments, room, np.zeros(2, np.int64)))]
 
     def plan_merge(self, other: Self, moves: Moves) -> list[Step]:
         sources, targets = self._tables(moves.source), self._tables(moves.target)
@@ -163,16 +174,13 @@ class Sketch(Statistic):
         return steps
 
     def _plan_tables(self, other: Self, sources: np.ndarray, targets: np.ndarray, factors: Any) -> list[Step]:
-        keys, weights, sizes = other._entries(sources)
-        if factors is not None:
-            weights *= factors.repeat(sizes)[:, None]
-        shifts = np.zeros(len(self._directory), np.int64)
-        np.maximum.at(shifts, targets[sizes > 0], other._directory[sources[sizes > 0], SHIFT])
-        return self._plan_entries(keys, weights, sizes, targets, shifts[targets])
+        other.finish()
+        arena = other._keys, other._weights, other._ties
+        return self._plan_entries(arena, other._directory[sources], targets, factors)
 
     def _decayed(self, other: Self, sources: np.ndarray, targets: np.ndarray, factors: np.ndarray) -> Sketch:
         """What this empty sketch becomes, leaving out as much of each table's past as gives the narrowest bounds."""
-        _, weights, sizes = other._entries(sources)
+        weights, sizes = other._entries(sources)
         totals = _sums_of_runs(_by_class(weights), sizes) * factors[:, None]
         shares = _shares_this_old(totals, targets, factors)
 
@@ -193,7 +201,7 @@ class Sketch(Statistic):
 
     def _blur(self) -> np.ndarray:
         """For each table, the chance that two rows fall in one bin, whose scores may differ."""
-        _, weights, sizes = self._entries(np.arange(len(self._directory)))
+        weights, sizes = self._entries(np.arange(len(self._directory)))
         in_bin = _by_class(weights).sum(axis=1, keepdims=True)
         totals = _sums_of_runs(in_bin, sizes).repeat(sizes, axis=0)
         tied = weights[:, 2:].sum(axis=1, keepdims=True) * _heavy_ties(weights, sizes)[:, None]
@@ -230,11 +238,12 @@ class Sketch(Statistic):
         return Bins(keys, weights, shift, self._mirrored, self._left_out[table].tolist(), tied)
 
     def dump(self) -> dict[str, np.ndarray]:
-        keys, weights, sizes = self._entries(np.arange(len(self._directory)))
-        order = _order_within_runs(keys, sizes)
-        keys, weights, shifts = keys[order], weights.take(order, axis=0), self._directory[:, SHIFT]
-        arrays = {"sizes": sizes, "shifts": shifts, "keys": keys, "weights": _by_class(weights)}
+        positions, sizes = self._positions(np.arange(len(self._directory)))
+        positions = positions.take(_order_within_runs(self._keys.take(positions), sizes))
+        keys, shifts = self._keys.take(positions), self._directory[:, SHIFT]
+        arrays = {"sizes": sizes, "shifts": shifts, "keys": keys, "weights": self._weights.take(positions, axis=0)}
         if shifts.any():
+            weights = self._weights_at(positions)
             dropped = shifts.astype(np.uint64).repeat(sizes)
             arrays["keys"] = keys >> dropped << dropped
             if len(ties := np.flatnonzero(_heavy_ties(weights, sizes) & (dropped > 0))):
@@ -251,26 +260,30 @@ class Sketch(Statistic):
         demand(between(sizes, 0, self._max_bins) and between(shifts, 0, 63), "a sketch's size is impossible")
         keys = stored(arrays, "keys", np.uint64, (int(sizes.sum()),))
         weights = stored(arrays, "weights", np.float64, (len(keys), len(self.columns)))
-        demand(between(weights, 0, MOST_WEIGHT) and weights.any(axis=1).all(), "a sketch's weight is impossible")
-        owners = np.arange(len(sizes)).repeat(sizes)
-        low_bits = (np.uint64(1) << shifts[owners].astype(np.uint64)) - np.uint64(1)
+        some = (weights[:, 0] + weights[:, -1]).all()
+        demand(between(weights, 0, MOST_WEIGHT) and some, "a sketch's weight is impossible")
+        sources = np.zeros((len(sizes), COLUMNS), np.int64)
+        sources[:, OFFSET], sources[:, SIZE], sources[:, SHIFT] = sizes.cumsum() - sizes, sizes, shifts
+        low_bits = ((np.uint64(1) << shifts.astype(np.uint64)) - np.uint64(1)).repeat(sizes)
         lowest, highest = key_range(self._mirrored)
-        rising = (keys[1:] > keys[:-1]) | (owners[1:] != owners[:-1])
+        rising = np.append(True, keys[1:] > keys[:-1])
+        rising[sources[sizes > 0, OFFSET]] = True
         in_range = (keys | low_bits >= lowest) & (keys <= highest)
         demand(rising.all() and in_range.all() and not (keys & low_bits).any(), "a sketch's keys are impossible")
-        entries = weights
-        if weights.shape[1] == 2:
-            entries = np.concatenate([weights, weights * (low_bits == 0)[:, None]], axis=1)
+        tied = weights if weights.shape[1] == 2 else np.zeros((len(keys), 0))
+        if shifts.any():
+            tied = tied * (low_bits == 0)[:, None]
         if "tie_bins" in arrays:
             ties = stored(arrays, "tie_bins", np.int64, (arrays["tie_bins"].size,))
             tie_keys = stored(arrays, "tie_keys", np.uint64, ties.shape)
             tie_weights = stored(arrays, "tie_weights", np.float64, (len(ties), 2))
-            possible = entries.shape[1] == 4 and between(ties, 0, len(keys) - 1)
+            possible = weights.shape[1] == 2 and between(ties, 0, len(keys) - 1)
             possible = possible and np.array_equal(tie_keys & ~low_bits[ties], keys[ties])
             demand(possible and between(tie_weights, 0, weights[ties]), "a sketch's tie is impossible")
-            keys[ties], entries[ties, 2:] = tie_keys, tie_weights
+            tied = tied.copy()
+            keys[ties], tied[ties] = tie_keys, tie_weights
         self.reserve(slots)
-        commit(self._plan_entries(keys, entries, sizes, np.arange(len(sizes)), shifts))
+        commit(self._plan_entries((keys, weights, tied), sources, np.arange(len(sizes))))
         self.finish()
         if "left_out" in arrays:
             self._left_out = stored(arrays, "left_out", np.float64, self._left_out.shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import json
 import math
@@ -69,13 +70,19 @@ def _check_version(header: Any) -> None:
 
 def _parse_array(raw: bytes) -> np.ndarray:
     """As `np.load`, which would allocate whatever shape the header claims before reading."""
+    start = 10 + int.from_bytes(raw[8:10], "little")
+    shape, fortran, dtype = _parse_array_header(raw[:start])
+    if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize != len(raw) - start:
+        raise ValueError("an array's size or type is not what its header says")
+    return np.frombuffer(raw, dtype, offset=start).reshape(shape, order="F" if fortran else "C")
+
+
+@functools.lru_cache(maxsize=256)  # parsing is much of the cost of a small file, and shapes recur
+def _parse_array_header(raw: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     stream = io.BytesIO(raw)
     if np.lib.format.read_magic(stream) != (1, 0):
         raise ValueError("unknown array format")
-    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize != len(raw) - stream.tell():
-        raise ValueError("an array's size or type is not what its header says")
-    return np.frombuffer(raw, dtype, offset=stream.tell()).reshape(shape, order="F" if fortran else "C")
+    return np.lib.format.read_array_header_1_0(stream)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 from streammetrics._errors import InputError, MergeError
 from streammetrics._inputs.keys import Key
 from streammetrics._inputs.rules import MOST_LEARNED_LABELS
-from streammetrics._jit.steps import Step, assign
+from streammetrics._jit.steps import Step, assign, commit
 from streammetrics._statistics.statistic import Moves, demand
 from streammetrics._windows.state import By, Chunk, Gathered, NoRoomError, State
 
@@ -141,7 +141,10 @@ class GroupTable(State):
         if len(codes):
             targets, placing = self._place(codes.astype(np.int64), panes.astype(np.int64), self)
             demand(len(np.unique(targets)) == len(targets), "it stores a group twice")
-            self.bundle.merge(source, Moves(np.arange(len(codes)), targets), placing)
+            if np.array_equal(targets, np.arange(len(codes))):  # every cell is in its slot already
+                commit([*placing, *assign(self, bundle=source)])
+            else:
+                self.bundle.merge(source, Moves(np.arange(len(codes)), targets), placing)
 
     def _check_panes(self, panes: np.ndarray) -> None:
         demand(not panes.any(), "it has panes but no window")
