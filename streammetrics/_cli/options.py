@@ -279,6 +279,9 @@ def watch(file: str, **options: Any) -> None:
 @streammetrics.command(short_help="Print saved accumulators, merged.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--name", metavar="NAME", help="Which accumulator to read, where a store holds several.")
+@click.option("--version", metavar="TEXT", help="Which of its versions to read, if not the newest.")
+@click.option("--versions", is_flag=True, help="List its versions, oldest first, in place of a report.")
+@click.option("--drop-version", metavar="TEXT", help="Delete one of its versions, and list the rest.")
 @_with(*_REPORTING)
 def show(files: tuple[str, ...], **options: Any) -> None:
     """Merge and print saved accumulators, state files of `watch`, and the stores of `Shared`

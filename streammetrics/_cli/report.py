@@ -65,6 +65,7 @@ class Report:
     end: datetime | None = None
     late: int | None = None
     join: Mapping[str, int] | None = None
+    version: str | None = None
 
     def covering(self, start: float, end: float, zone: tzinfo) -> Report:
         return dataclasses.replace(self, start=moment(start).astimezone(zone), end=moment(end).astimezone(zone))

@@ -297,8 +297,9 @@ class Intake:
                 link.wait()
         with self.lock:
             self.drain(wait=False)
-            state = self.state
-            self.install(state.emptied())
+            state, empty = self.state, self.state.emptied()
+            empty.bundle = self.task.template.blank()  # without the room for the labels that were learned
+            self.install(empty)
         return state
 
 

@@ -8,19 +8,26 @@ import contextlib
 import multiprocessing.util
 import os
 import threading
+import time
 import weakref
 
-from streammetrics._serving.log import Notice, logger
-from streammetrics._serving.stores.interface import PATIENCE, StoreError
+from streammetrics._serving.log import Notice, logger, write_notices
+from streammetrics._serving.reader import Reader
+from streammetrics._serving.stores.interface import LOCK_TIMEOUT, StoreError
 from streammetrics._serving.writer import Writer
+
+#: The store is not keeping up if this many flushes in a row outlast the interval, and this many seconds.
+#: One alone may have been compiling, or loading in bulk.
+_SLOW_FLUSHES, _SLOW_SECONDS = 3, 0.5
 
 
 class Flusher:
-    def __init__(self, writer: Writer, interval: float) -> None:
-        self.writer = writer
+    def __init__(self, writer: Writer, reader: Reader, interval: float) -> None:
+        self.writer, self.reader, self._name = writer, reader, writer.connection.name
+        self.connections = writer.connection, reader.connection
         self.running = False
         self._interval = min(interval, threading.TIMEOUT_MAX)
-        self._failure, self._stop = Notice(), threading.Event()
+        self._failure, self._slowness, self._stop = Notice(), Notice(), threading.Event()
         self._thread: threading.Thread | None = None
         with _registry_lock:
             _registry.add(self)
@@ -31,30 +38,38 @@ class Flusher:
         self._thread = threading.Thread(target=self._run, name="streammetrics-flush", daemon=True)
         self._thread.start()
 
-    def try_flush(self, patience: float, *, even_if_empty: bool = False) -> bool:
-        """Flush, and log a failure in place of raising it."""
+    def flush(self) -> None:
+        self.writer.flush()
+        self.writer.compact()
+
+    def try_flush(self, timeout: float, *, even_if_empty: bool = False) -> bool:
+        """Flush without compacting, and log a failure in place of raising it."""
         try:
-            self.writer.flush(patience, even_if_empty=even_if_empty)
+            self.writer.flush(timeout, even_if_empty=even_if_empty)
         except Exception as error:
             self.report(error)
             return False
-        self._failure.end("flushing %r works again", self.writer.name)
+        self._failure.end("flushing %r works again", self._name)
         return True
 
     def report(self, error: Exception) -> None:
-        self._failure.warn("could not flush %r, and will keep trying: %s", self.writer.name, error)
+        self._failure.warn("could not flush %r, and will keep trying: %s", self._name, error)
 
     def finish(self) -> None:
         """Flush and stop. If the flush raises, the timer goes on."""
-        self.writer.flush()
+        self.flush()
         self.running = False
         self._stop.set()
         if self._thread is not None:
-            self._thread.join()
+            self._thread.join(LOCK_TIMEOUT)  # it may be waiting to log, behind the code that a signal interrupted
         # All the rows are in. A receipt that is left behind expires by itself.
         with contextlib.suppress(StoreError):
-            self.writer.sign_off()
-        self.writer.disconnect()
+            self.writer.remove_receipt()
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        for connection in self.connections:
+            connection.disconnect()
 
     def abandon(self) -> None:
         """Give up on what is unflushed, and leave the store alone from now on."""
@@ -64,8 +79,19 @@ class Flusher:
             _registry.discard(self)
 
     def _run(self) -> None:
+        slow = 0
         while not self._stop.wait(self._interval):
-            self.try_flush(PATIENCE)
+            start = time.monotonic()
+            if self.try_flush(LOCK_TIMEOUT):
+                seconds = time.monotonic() - start
+                slow = slow + 1 if seconds > max(self._interval, _SLOW_SECONDS) else 0
+                if slow >= _SLOW_FLUSHES:
+                    message = "the store of %r cannot keep up: a flush took %.1f s, and flush_interval is %g s"
+                    self._slowness.warn(message, self._name, seconds, self._interval)
+                elif not slow:
+                    self._slowness.end("the store of %r keeps up again", self._name)
+                self.writer.compact()
+            write_notices()
 
 
 _registry: weakref.WeakSet[Flusher] = weakref.WeakSet()
@@ -82,30 +108,36 @@ def _finish_all() -> None:
             flusher.finish()
         except Exception as error:
             flusher.abandon()
-            logger.error("the last flush of %r failed, so its rows are lost: %s", flusher.writer.name, error)
+            logger.error("the last flush of %r failed, so its rows are lost: %s", flusher.writer.connection.name, error)
+    write_notices()
 
 
 def _before_fork() -> None:
     # SQLite's file locks go wrong in a child that inherits an open connection, even an unused one.
     _registry_lock.acquire()
     for flusher in list(_registry):
-        flusher.writer.lock.acquire()
+        for connection in flusher.connections:
+            connection.lock.acquire()
         _paused.append(flusher)
-        flusher.writer.store.disconnect()
+        flusher.disconnect()
 
 
 def _resume() -> list[Flusher]:
     flushers = _paused.copy()
     _paused.clear()
     for flusher in flushers:
-        flusher.writer.lock.release()
+        for connection in flusher.connections:
+            connection.lock.release()
     _registry_lock.release()
     return flushers
 
 
 def _after_fork_in_child() -> None:
     for flusher in _resume():
+        for connection in flusher.connections:
+            connection.process = os.getpid()
         flusher.writer.start_afresh()
+        flusher.reader.start_afresh()
         if flusher.running:
             flusher.start()
 

@@ -1,10 +1,19 @@
-"""Logging for conditions that last."""
+"""Logging for conditions that last.
 
+A flush must never wait for a logging handler's lock: a signal handler that waits for the flush may have interrupted
+its holder. So messages are queued, and written by whichever thread next has nothing waiting on it.
+"""
+
+import collections
+import contextlib
 import logging
 import math
+import os
 import time
 
 logger = logging.getLogger("streammetrics")
+
+_queued: collections.deque[tuple[int, str]] = collections.deque()
 
 
 class Notice:
@@ -16,10 +25,20 @@ class Notice:
     def warn(self, message: str, *arguments: object) -> None:
         if time.monotonic() - self._last >= 60:
             self._last = time.monotonic()
-            logger.warning(message, *arguments)
+            _queued.append((logging.WARNING, message % arguments))
 
     def end(self, message: str, *arguments: object) -> None:
         """Say that the condition is over, if it was ever reported."""
         if self._last > -math.inf:
             self._last = -math.inf
-            logger.info(message, *arguments)
+            _queued.append((logging.INFO, message % arguments))
+
+
+def write_notices() -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            logger.log(*_queued.popleft())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_queued.clear)

@@ -5,6 +5,8 @@ the stored layouts:
 
     prediction    [time, with a window of time] [y_pred, if numbers]    [group, y_pred if a label]
     label         [y_true, if numbers]                                  [y_true if a label]
+
+In the store, a prediction also ends with the number of its version: see `pairs.py`.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ import json
 import math
 import struct
 import time as system_time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,16 +55,6 @@ class Joined(NamedTuple):
         rows = LinedUp([Column(values, 1) for values in self.inputs], (len(self.groups),))
         groups = None if self.groups.count(None) == len(self.groups) else self.groups
         add_batch(accumulator, Batch(rows, None, groups, self.times))
-
-    def split(self, groups: Collection[Key], other: Key) -> tuple[Joined, Joined]:
-        """The rows of these groups, and the rest under the key `other`."""
-        inside = np.array([key in groups for key in self.groups], bool)
-        keys = [key for key in self.groups if key in groups], [other] * int((~inside).sum())
-        first, second = (
-            Joined([values[rows] for values in self.inputs], part, None if self.times is None else self.times[rows])
-            for rows, part in zip((inside, ~inside), keys, strict=True)
-        )
-        return first, second
 
 
 def _width(declared: Input) -> int:
@@ -147,7 +139,7 @@ class Payloads:
             truth = _shaped(truth_numbers, self._truth) if self._truth_width else truth_keys[0]
             groups = keys[0].tolist()
         except (ValueError, TypeError, IndexError) as error:
-            raise FormatError("a waiting prediction or label in the store is damaged") from error
+            raise FormatError("a waiting prediction or label is damaged, or was recorded for another task") from error
         if self._window is None:
             return Joined([truth, prediction], groups, None)
         # The host that recorded the prediction may have a clock ahead of this one's.

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time as _time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
 from streammetrics._errors import InputError, StreamMetricsError, brief
 from streammetrics._inputs.times import duration
+from streammetrics._serving import handoff
+from streammetrics._serving.connection import Connection
 from streammetrics._serving.flusher import Flusher
 from streammetrics._serving.ids import id_key, id_keys, is_one_id
 from streammetrics._serving.join import LABEL, PREDICTION, JoinStatus, Limits, Records
+from streammetrics._serving.log import write_notices
+from streammetrics._serving.reader import Reader, Scrape
+from streammetrics._serving.scraping import scrape_in_time
 from streammetrics._serving.stores import open_store
 from streammetrics._serving.stores.interface import StoreError
+from streammetrics._serving.versions import KnownVersions
 from streammetrics._serving.writer import Writer
 from streammetrics._settings.checks import whole
 from streammetrics._settings.windows import timed
 from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.interface import blank_like, is_empty, raise_deferred, task_of
+from streammetrics._tasks.interface import is_empty, lock_of, raise_deferred, task_of
 
 if TYPE_CHECKING:
     from streammetrics._inputs.keys import Key
@@ -29,26 +36,30 @@ if TYPE_CHECKING:
 
 _LONGEST_NAME = 200
 _FEWEST_MATCHED = 1_000_000  # ids remembered, however small max_pending is
-_READ_PATIENCE = 2.0  # seconds that a read waits to flush, before it answers without
+_READ_TIMEOUT = 2.0  # seconds that a read waits to flush, before it answers without
+
+_T = TypeVar("_T")
 
 
 class Shared:
     """Metrics pooled over every process that uses the same store and name, and kept across restarts.
 
-    Updates go to a local accumulator, and a background thread merges what is new into the store.
+    Updates go to a local accumulator, and a background thread adds what is new to the store.
     It can be made before a fork, and any thread may use it.
 
     Args:
         template: An empty accumulator with the settings to use. It is left as it is.
         store: The path of a SQLite file, for one host, or a `redis://` URL, for several.
         name: What these metrics are called in the store, which can hold many.
+        version: Each version of a name has its own settings and totals, and they may run side by side.
+            A label counts in the version that made its prediction.
         flush_interval: How often to flush. A process that is killed loses at most this much.
         join_ttl: How long a prediction or label waits for its other half, and an id is remembered.
         max_pending: How many predictions and labels may wait. Past this the oldest expire.
 
     Raises:
         InputError: The template has rows, or has a window that counts rows.
-        MergeError: The store has this name with other settings.
+        MergeError: The store has this name and version with other settings.
         FormatError: The store is another program's file, or is from a newer release.
     """
 
@@ -60,26 +71,33 @@ class Shared:
         store: str | os.PathLike[str],
         name: str = "model",
         *,
+        version: str | None = None,
         flush_interval: str | timedelta = "1s",
         join_ttl: str | timedelta = "7d",
         max_pending: int = 1_000_000,
     ) -> None:
         _check_template(template)
-        if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and name.isprintable()):
-            raise InputError(f"name must be 1 to {_LONGEST_NAME} printable characters, not {brief(name)}")
+        _check_text(name, "name")
+        if version is not None:
+            _check_text(version, "version")
         interval = _seconds(flush_interval, "flush_interval")
         max_pending = whole(max_pending, "max_pending", 1, 10**9)
         limits = Limits(_seconds(join_ttl, "join_ttl"), max_pending, max(10 * max_pending, _FEWEST_MATCHED))
-        self._writer = writer = Writer(template, open_store(store, create=True), name, limits)
-        self._flusher = Flusher(writer, interval)
+        writing, reading = (Connection(open_store(store, create=True), name) for _ in range(2))
+        place = f"{f'the version {version!r} of ' if version else ''}{name!r} in the store {writing.store.address}"
+        self._name, self._versions = name, KnownVersions(template, version or "", place)
+        self._writer = writer = Writer(writing, self._versions, limits)
+        self._reader = Reader(reading, self._versions, writer)
+        self._flusher = Flusher(writer, self._reader, interval)
         self._closed = False
         try:
             writer.register()
         except StoreError as error:  # a server must be able to start while its store is down
             self._flusher.report(error)
+            write_notices()
         except BaseException:
             self._flusher.abandon()
-            writer.disconnect()
+            self._flusher.disconnect()
             raise
         self._flusher.start()
         # These hide the methods below until `close`, because a wrapper would double the cost of a row.
@@ -119,24 +137,35 @@ class Shared:
 
     def compute(self, *, now: Any = None) -> Result:
         """The metrics of every process's flushed rows and this process's unflushed ones."""
-        return self.snapshot().compute(now=now)
+        rows, now = self._read_rows(lambda extra: self._reader.at(now, False, extra))
+        return rows.compute(now=now)
 
     def compute_groups(self, *, now: Any = None) -> Mapping[Key, Result]:
         """`compute` for each group."""
-        return self.snapshot().compute_groups(now=now)
+        rows, now = self._read_rows(lambda extra: self._reader.at(now, True, extra))
+        return rows.compute_groups(now=now)
 
-    def history(self) -> Sequence[tuple[datetime, Result]]:
-        """`compute` for each pane of a time window, oldest first."""
-        return self.snapshot().history()
+    def history(self, *, group: Any = ...) -> Sequence[tuple[datetime, Result]]:
+        """`compute` for each pane of a time window, oldest first. They pool all groups, unless `group` names one."""
+        return self.snapshot().history(group=group)
 
     def snapshot(self) -> Accumulator:
         """The pooled state as a new, plain accumulator: to save, or to read several ways at one moment."""
-        raise_deferred(self._writer.local)
-        return self._read()[0]
+        return self._read_rows(self._reader.snapshot)
 
     def join_status(self) -> JoinStatus:
-        """The `matched`, `pending`, `expired` and `duplicate` counts of late labels, over every process."""
-        return self._read()[1]
+        """The `matched`, `pending`, `expired` and `duplicate` counts of late labels, over every process and version."""
+        return self._read(lambda: self._reader.connection.join_status(_time.time()))
+
+    def versions(self) -> list[str | None]:
+        """The versions of this name in the store, oldest first. None stands for the rows without one."""
+        return self._use_store(self._reader.connection.versions)
+
+    def drop_version(self, version: str | None) -> None:
+        """Delete the totals of another of `versions()`, whose workers have stopped. Its predictions will expire."""
+        if version == (self._versions.own or None):
+            raise InputError(f"{brief(version)} is this Shared's own version, which its next flush would make again")
+        self._use_store(lambda: self._writer.connection.drop(version))
 
     def warm_up(self) -> None:
         """Compile the kernels now, so that no request or flush pays for it."""
@@ -148,9 +177,10 @@ class Shared:
 
         If the store is locked, full or out of reach, this raises an error that is both a
         `StreamMetricsError` and an `OSError`. The rows are kept, and a later flush counts them once.
+
+        A signal handler that has interrupted an update cannot wait for it, so there the flush follows that call.
         """
-        self._writer.flush()
-        raise_deferred(self._writer.local)
+        self._finish(self._flusher.flush)
 
     def close(self) -> None:
         """Flush, and accept no more rows. Reads still work. It is called at a normal exit.
@@ -160,8 +190,7 @@ class Shared:
         self._closed = True
         for method in ("update", "update_one"):
             vars(self).pop(method, None)
-        self._flusher.finish()
-        raise_deferred(self._writer.local)
+        self._finish(self._flusher.finish)
 
     def __enter__(self) -> Self:
         return self
@@ -170,39 +199,80 @@ class Shared:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Shared({blank_like(self._writer.local)!r}, {self._writer.store.address!r}, name={self._writer.name!r})"
+        version = f", version={self._versions.own!r}" if self._versions.own else ""
+        address = self._writer.connection.store.address
+        return f"Shared({self._versions.template!r}, {address!r}, name={self._name!r}{version})"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Shared cannot be pickled or copied: make one in each process, on the same store")
 
     def _open(self) -> Writer:
         if self._closed:
-            raise InputError(f"the Shared {self._writer.name!r} is closed")
+            raise InputError(f"the Shared {self._name!r} is closed")
         return self._writer
 
     def _record(self, keys: np.ndarray, side: int, now: float, payloads: np.ndarray) -> None:
         self._writer.backlog.add(Records(keys, np.full(len(keys), side, np.int8), np.full(len(keys), now), payloads))
 
-    def _read(self, *, unflushed: bool = True) -> tuple[Accumulator, JoinStatus]:
-        if unflushed and self._writer.has_records:  # only the store can say which of them pair up
-            self._flusher.try_flush(_READ_PATIENCE)
-        try:
-            return self._writer.read(unflushed=unflushed)
-        finally:
-            if not self._flusher.running:
-                self._writer.disconnect()
+    def _in_update(self) -> bool:
+        """Whether this is a signal handler, and the call that it interrupted keeps other threads from its rows."""
+        return handoff.holds(lock_of(self._writer.local))
 
-    def _scrape(self) -> tuple[Accumulator, JoinStatus, bool] | None:
-        """The store's state and whether it takes writes, or None if it cannot be read.
+    def _finish(self, flush: Callable[[], None]) -> None:
+        if not (self._in_update() or handoff.interrupted_compiler()):
+            self._use_store(flush)
+            return raise_deferred(self._writer.local)
 
-        Scrapes reach any worker, and a counter that held one worker's unflushed rows would fall at the
-        next. So this flushes, and then reports only what the store holds.
-        """
-        flushed = self._flusher.try_flush(_READ_PATIENCE, even_if_empty=True)
-        try:
-            return *self._read(unflushed=False), flushed
-        except StreamMetricsError:
-            return None
+        def later() -> None:
+            try:
+                flush()
+            except Exception as error:
+                self._flusher.report(error)
+            write_notices()
+
+        handoff.start(later)
+
+    def _use_store(self, work: Callable[[], _T]) -> _T:
+        def run() -> _T:
+            self._writer.connection.check_process()
+            try:
+                return work()
+            finally:
+                if not self._flusher.running:
+                    self._flusher.disconnect()
+
+        if handoff.interrupted_compiler():
+            raise InputError("a signal handler cannot read while kernels compile. Call warm_up() at the start")
+        return handoff.uninterrupted(run)
+
+    def _read(self, read: Callable[[], _T]) -> _T:
+        may_flush = not self._in_update()
+
+        def run() -> _T:
+            if may_flush:
+                self._writer.collect()
+                # Only the store can say which records pair up.
+                if self._writer.has_records and self._flusher.try_flush(_READ_TIMEOUT):
+                    self._writer.compact()
+            return read()
+
+        return self._use_store(run)
+
+    def _read_rows(self, read: Callable[[list[Accumulator]], _T]) -> _T:
+        raise_deferred(self._writer.local)
+        extra = [self._writer.local.copy()] if self._in_update() else []
+        return self._read(lambda: read(extra))
+
+    def _scrape(self) -> tuple[Scrape | None, bool]:
+        """What the store holds, if it can be read in time, and whether it took a flush."""
+        with contextlib.suppress(StreamMetricsError):
+            return self._use_store(lambda: scrape_in_time(self._flusher))
+        return None, False
+
+
+def _check_text(value: Any, argument: str) -> None:
+    if not (isinstance(value, str) and 0 < len(value) <= _LONGEST_NAME and value.isprintable()):
+        raise InputError(f"{argument} must be text of 1 to {_LONGEST_NAME} printable characters, not {brief(value)}")
 
 
 def _check_template(template: Accumulator) -> None:

@@ -1,12 +1,14 @@
 """One process's unflushed state, and getting it into the store exactly once.
 
-What is new is packed into a numbered parcel, and the parcel does not change until a commit is known to
-have worked. The commit stores that number as this writer's receipt, so a retry after a lost reply sees
-that there is nothing left to do.
+What is new becomes a numbered change, which stays as it is until a commit is known to have worked. The commit stores
+that number as this writer's receipt, so a retry after a lost reply sees that there is nothing left to do.
+
+Nothing here is safe from signal handlers, so the main thread must go through `handoff`.
 """
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 import threading
@@ -17,228 +19,279 @@ from typing import NamedTuple
 
 from streammetrics._errors import InputError, MergeError, StreamMetricsError
 from streammetrics._serving.backlog import Backlog
-from streammetrics._serving.join import JoinStatus, Limits, Records, join, sweep
+from streammetrics._serving.census import OTHER_GROUPS
+from streammetrics._serving.compaction import claim_compaction, compact
+from streammetrics._serving.connection import Connection
+from streammetrics._serving.contents import Contents, Index
+from streammetrics._serving.handoff import holding
+from streammetrics._serving.join import Limits, Pairs, Records, join, sweep
 from streammetrics._serving.log import Notice
-from streammetrics._serving.payloads import Joined, Payloads
-from streammetrics._serving.stores.interface import PATIENCE, Store, Transaction, retry_while_busy
-from streammetrics._serving.switching import quick_switching
+from streammetrics._serving.pairs import PairCounter, by_version, leave_uncounted, take_uncounted, with_version
+from streammetrics._serving.payloads import Payloads
+from streammetrics._serving.stores.interface import LOCK_TIMEOUT, Transaction, retry_while_busy
+from streammetrics._serving.versions import Delta, KnownVersions
 from streammetrics._tasks.accumulator import Accumulator, from_bytes
-from streammetrics._tasks.interface import blank_like, is_empty, merge_pooling, restored_like, take_rows, task_of
-
-#: The group that holds the rows of groups past `max_groups`. It is part of the stored layouts.
-OTHER_GROUPS = "__other__"
+from streammetrics._tasks.interface import blank_like, is_empty, merge_pooling, take_rows, task_of
 
 _SHORTEST_BACKLOG = 100_000
+#: Finding the pairs that a `RowMean` refuses takes up to two calls for each, with the store locked.
+_MOST_RECORDS_WITH_FUNCTIONS = 10_000
 
 
-class _Parcel(NamedTuple):
+class _Change(NamedTuple):
     number: int
-    rows: Accumulator | None
+    delta: Delta | None
     records: Records | None
+    #: How many records were dropped from the backlog.
     dropped: int
 
 
-# Harmless to repeat. It stores a new name's settings, sweeps the join and removes the writer's receipt.
-_EMPTY = _Parcel(0, None, None, 0)
+# Harmless to repeat. It stores a new version's settings, sweeps the join and removes the writer's receipt.
+_NO_CHANGE = _Change(0, None, None, 0)
 
 
 class Writer:
-    def __init__(self, template: Accumulator, store: Store, name: str, limits: Limits) -> None:
-        self.local = blank_like(template)
-        self.payloads = Payloads(template)
-        self.backlog = Backlog(store.most_records, self.payloads.size)
-        self.store, self.name, self._limits = store, name, limits
-        #: Guards everything but `local` and adding to `backlog`, so no update ever waits for it.
-        self.lock = threading.Lock()
-        self._overflow = Notice()
+    def __init__(self, connection: Connection, versions: KnownVersions, limits: Limits) -> None:
+        self.connection, self._versions, self._limits = connection, versions, limits
+        self._counters: dict[str, PairCounter] = {}
+        self._notices: dict[str, Notice] = collections.defaultdict(Notice)
+        #: Whether the stored list of metrics, which readers without a template show, has been compared with ours.
+        self._metrics_stored = False
+        self._count_like(versions.template)
         self.start_afresh()
+
+    def _count_like(self, template: Accumulator) -> None:
+        self.local, self.payloads = blank_like(template), Payloads(template)
+        most = _MOST_RECORDS_WITH_FUNCTIONS if task_of(template).row_functions else self.connection.store.most_records
+        self.backlog = Backlog(most, self.payloads.size)
 
     def start_afresh(self) -> None:
         """Become a new writer with nothing to flush, as a forked child must."""
         take_rows(self.local)
         self.backlog.clear()
-        self._id, self._process = os.urandom(12).hex(), os.getpid()
-        self._numbered = self._dropped = 0
+        self._id = os.urandom(12).hex()
+        # Rows go from `local` to `_taken`, `_rows` and `_change`. The connection's lock guards the last two, and is
+        # never held while waiting for `local`, so that neither an update nor a read waits for the other's sake.
+        self._taking = threading.Lock()
+        self._taken: collections.deque[Accumulator] = collections.deque()
         self._rows: Accumulator | None = None
-        self._parcel: _Parcel | None = None
-        self._has_receipt = False
+        self._change: _Change | None = None
+        self._numbered = self._dropped = 0
+        self._has_receipt = self._uncounted = False
         self._refusal: MergeError | None = None
+        #: The versions that this writer has undertaken to compact.
+        self._claims: set[str] = set()
+        #: When the oldest flush that has yet to succeed began, and how long the last one took.
+        self._behind_since: float | None = None
+        self._last_lag = 0.0
 
     def register(self) -> None:
-        """Check the settings against the store's, or store them if the name is new."""
-        state = retry_while_busy(self._stored_state)
-        if state is None:
-            self.flush(even_if_empty=True)
-            state = retry_while_busy(self._stored_state)  # another writer may have been first
-        self._load(state)
+        """Before any row: check the settings against the store's, or store them if the version is new."""
+        own = self._versions.own
+        if (contents := self.connection.read(own)).index(own) is None:
+            with contextlib.suppress(MergeError):  # another writer was first, and what follows says how they differ
+                self.flush(even_if_empty=True)
+            contents = self.connection.read(own)
+        if (index := contents.index(own)) is not None:
+            self._count_like(self._versions.blank(contents, index))
 
-    def flush(self, patience: float = PATIENCE, *, even_if_empty: bool = False) -> None:
+    def collect(self) -> None:
+        """Take the rows that `local` has."""
+        self.connection.check_process()
+        with holding(self._taking):
+            if not is_empty(new := take_rows(self.local)):
+                self._taken.append(new)
+
+    def flush(self, timeout: float = LOCK_TIMEOUT, *, even_if_empty: bool = False) -> None:
         """Commit everything that was added before this call, or raise and keep it."""
-        with self._working():
-            self._collect()
+        self.collect()
+        self.send(timeout, even_if_empty=even_if_empty)
+
+    def send(self, timeout: float = LOCK_TIMEOUT, *, even_if_empty: bool = False) -> None:
+        """`flush` for the records and the rows that have been collected."""
+        started = time.monotonic()
+        with holding(self.connection.lock):
             goal = self.backlog.added
+            if self._behind_since is None and not self._has_sent(goal):
+                self._behind_since = started
         try:
-            while not retry_while_busy(partial(self._send, goal, even_if_empty), patience):
+            while not retry_while_busy(partial(self._send_one, goal, even_if_empty), timeout):
                 even_if_empty = False
-                time.sleep(0.01)  # so that other writers and readers get a turn
+                time.sleep(0.01)  # so that other writers get a turn
         except StreamMetricsError:
-            with self.lock:
+            with holding(self.connection.lock):
                 self._dropped += self.backlog.trim(max(self._limits.max_pending, _SHORTEST_BACKLOG))
             raise
         refusal, self._refusal = self._refusal, None
         if refusal is not None:
             raise refusal
 
-    def sign_off(self) -> None:
-        """After the last flush, take this writer's receipt out of the store."""
+    def compact(self) -> None:
+        """Do the compactions that this writer's commits have claimed. The rows are safe if one fails."""
+        for version in list(self._claims):
+            try:
+                self._claims.remove(version)
+            except KeyError:  # another thread has taken it
+                continue
+            try:
+                compact(self.connection, version)
+            except (StreamMetricsError, MemoryError) as error:
+                self._warn("compaction", "could not compact %r, which grows until that works: %s", error)
+
+    def remove_receipt(self) -> None:
+        """After the last flush."""
         if self._has_receipt:
             self.flush(even_if_empty=True)
 
-    def read(self, *, unflushed: bool) -> tuple[Accumulator, JoinStatus]:
-        """The pooled state, with or without what the store has not been told yet."""
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """No commit of this writer's is under way meanwhile."""
+        self.connection.check_process()
+        with holding(self.connection.lock):
+            yield
 
-        def attempt() -> tuple[Accumulator, JoinStatus]:
-            with self._working():
-                snapshot = self.store.read(self.name, self._id, time.time())
-                pooled = self._load(snapshot.state)
-                if not unflushed:
-                    return pooled, snapshot.tally.status()
-                self._collect()
-                unsent = self._parcel is not None and self._parcel.number > snapshot.receipt
-                for rows in (self._parcel.rows if self._parcel and unsent else None, self._rows):
-                    if rows is not None:
-                        merge_pooling(pooled, rows, OTHER_GROUPS)
-                return pooled, snapshot.tally.status(snapshot.overdue)
-
-        return retry_while_busy(attempt)
+    def unsent_rows(self, contents: Contents) -> list[Accumulator]:
+        """The collected rows that these contents lack. They must have been read in the same pause."""
+        self._gather()
+        change, rows = self._change, [] if self._rows is None else [self._rows.copy()]
+        if change is not None and change.delta is not None and change.number > contents.receipt(self._id):
+            rows.insert(0, change.delta.rows)
+        return rows
 
     @property
     def has_records(self) -> bool:
-        parcel = self._parcel
-        return self.backlog.added > self.backlog.taken or (parcel is not None and parcel.records is not None)
+        change = self._change
+        return self.backlog.added > self.backlog.taken or (change is not None and change.records is not None)
 
-    def disconnect(self) -> None:
-        with self.lock:
-            self.store.disconnect()
+    @property
+    def lag(self) -> float:
+        """For how many seconds flushes have been failing or under way, or else how long the last one took."""
+        return self._last_lag if (since := self._behind_since) is None else time.monotonic() - since
 
-    @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
-        if self._process != os.getpid():  # the parent's rows and receipts would be taken for this process's
-            raise InputError(
-                f"the Shared {self.name!r} was made before a fork that skipped Python's fork hooks. "
-                "Make it in each worker, as uWSGI's --lazy-apps does"
-            )
-        with quick_switching(), self.lock:
-            yield
+    def _gather(self) -> None:
+        while self._taken:
+            new = self._taken.popleft()
+            try:
+                if self._rows is None:
+                    self._rows = new
+                elif merge_pooling(self._rows, new, OTHER_GROUPS):
+                    self._warn_of_groups()
+            except (MergeError, InputError) as error:
+                self._refuse(new, error)
 
-    def _stored_state(self) -> bytes | None:
-        with self._working():
-            return self.store.read(self.name, self._id, time.time()).state
+    def _has_sent(self, goal: int) -> bool:
+        self._gather()
+        waiting = self._rows is not None or self._change is not None or self._dropped or self._uncounted
+        return not waiting and self.backlog.taken >= goal
 
-    def _load(self, state: bytes | None) -> Accumulator:
-        if state is None:
-            return blank_like(self.local)
-        try:
-            task_of(from_bytes(state)).settings.check_same(task_of(self.local).settings)
-            return restored_like(self.local, state)
-        except MergeError as error:
-            raise MergeError(
-                f"{self.name!r} in the store {self.store.address} has other settings than this template: "
-                f"{error}. Use the stored settings, or a new name"
-            ) from None
+    def _send_one(self, goal: int, even_if_empty: bool) -> bool:
+        """Commit one change, if there is need. Returns whether the flush is complete."""
+        with holding(self.connection.lock):
+            if not self._has_sent(goal) or even_if_empty:
+                self._change = self._change or self._next_change()
+                self._commit(self._change or _NO_CHANGE)
+                self._change = None
+            if (complete := self._has_sent(goal)) and self._behind_since is not None:
+                self._last_lag, self._behind_since = self.lag, None
+            return complete
 
-    def _collect(self) -> None:
-        if is_empty(new := take_rows(self.local)):
-            return
-        if self._rows is None:
-            self._rows = new
-        else:
-            self._merge(self._rows, new)
-
-    def _send(self, goal: int, even_if_empty: bool) -> bool:
-        """Commit one parcel, if there is need. Returns whether the flush is complete."""
-
-        def complete() -> bool:
-            return self._rows is None and self._parcel is None and not self._dropped and self.backlog.taken >= goal
-
-        with self._working():
-            if even_if_empty or not complete():
-                self._parcel = self._parcel or self._pack()
-                self._commit(self._parcel or _EMPTY)
-                self._parcel = None
-            return complete()
-
-    def _pack(self) -> _Parcel | None:
-        records, rows, dropped = self.backlog.take(), self._rows, self._dropped
-        if rows is None and records is None and not dropped:
+    def _next_change(self) -> _Change | None:
+        delta = None if self._rows is None else Delta.of(self._rows)
+        records, dropped = self.backlog.take(), self._dropped
+        if delta is None and records is None and not dropped:
             return None
         self._rows, self._dropped = None, 0
         self._numbered += 1
-        return _Parcel(self._numbered, rows, records, dropped)
+        return _Change(self._numbered, delta, records, dropped)
 
-    def _commit(self, parcel: _Parcel) -> None:
-        now = time.time()
-        with self.store.write(self.name, self._id, now) as transaction:
-            if 0 < parcel.number <= transaction.receipt:
+    def _commit(self, change: _Change) -> None:
+        with self.connection.write(self._versions.own) as (transaction, contents):
+            if 0 < change.number <= contents.receipt(self._id):
                 return
-            self._has_receipt |= parcel.number > 0
-            state = None
-            if parcel.number or transaction.state is None:
-                state = self._apply(parcel, transaction, now)
-            elif transaction.tally.pending or transaction.tally.remembered:
-                sweep(transaction, transaction.tally, self._limits, now)
-            transaction.commit(state, parcel.number)
-        self._has_receipt = parcel.number > 0
+            now, index = time.time(), self._own_index(contents)
+            self._has_receipt |= change.number > 0
+            changed = self._apply(change, transaction, contents, index, now)
+            claims = {each.version for each in changed if claim_compaction(each)}
+            contents.set_receipt(self._id, change.number, now)
+            if change.number:
+                contents.note_lag(max(self.lag, self._last_lag), now)
+            transaction.commit(contents.changes())
+        self._has_receipt, self._uncounted, self._metrics_stored = change.number > 0, bool(index.uncounted), True
+        self._claims.update(claims)
 
-    def _apply(self, parcel: _Parcel, transaction: Transaction, now: float) -> bytes | None:
-        """Returns the new pooled state, or None if the stored one stands."""
-        pooled, changed = self._load(transaction.state), transaction.state is None
-        if parcel.rows is not None:
-            self._merge(pooled, parcel.rows)
-            changed = True
-        if parcel.records is not None:
-            pairs = join(transaction, transaction.tally, parcel.records, self._limits)
-            if pairs.labels:
-                self._count(pooled, self.payloads.decode(pairs, now))
-                changed = True
-        transaction.tally.expired += parcel.dropped
-        return pooled.to_bytes() if changed else None
+    def _own_index(self, contents: Contents) -> Index:
+        own, task = self._versions.own, task_of(self.local)
+        if (index := contents.index(own)) is None:
+            blank = blank_like(self.local)
+            return contents.create(own, blank, blank.to_bytes())
+        blank = self._versions.blank(contents, index)
+        if task_of(blank).needs - task.needs:
+            lacking = [key for key in task_of(blank).metrics if key not in task.metrics]
+            raise MergeError(
+                f"{self._versions.place} also keeps {', '.join(lacking)}, which this process has not counted, since it "
+                "could not read that when it started. Start it again"
+            )
+        if not self._metrics_stored:
+            stored = task_of(from_bytes(contents.load(index, index.settings))).settings
+            if stored.metrics != task_of(blank).settings.metrics:
+                contents.remove([index.settings])
+                index.settings = contents.put(blank.to_bytes())
+        return index
 
-    def _merge(self, pooled: Accumulator, rows: Accumulator) -> None:
+    def _apply(self, change: _Change, table: Transaction, contents: Contents, own: Index, now: float) -> list[Index]:
+        """Returns the versions that may have gained rows."""
+        tally, changed = contents.tally, [own]
+        tally.expired += change.dropped
+        if change.delta is not None:
+            self._append(contents, own, change.delta)
+        if own.uncounted:
+            self._count(contents, own, take_uncounted(contents, own), now)
+        if change.records is not None:
+            pairs = join(table, tally, with_version(change.records, own.number), self._limits)
+            numbered = {number: version for version, number in contents.versions.items()}
+            for number, some in by_version(pairs).items():
+                index = contents.index(numbered[number]) if number in numbered else None
+                if index is not None and self._count(contents, index, some, now):
+                    changed.append(index)
+                else:
+                    tally.matched -= len(some.labels)
+                    tally.expired += 2 * len(some.labels)
+        elif not change.number and (tally.pending or tally.remembered):
+            sweep(table, tally, self._limits, now)
+        return changed
+
+    def _count(self, contents: Contents, index: Index, pairs: Pairs, now: float) -> bool:
+        """Returns whether the pairs were taken."""
+        blank = self._versions.blank(contents, index)
+        if name := task_of(blank).missing_function():
+            message = "%r has labels for the version %r, which wait for a worker that has its RowMean %r"
+            self._warn("function", message, index.version or None, name)
+            return leave_uncounted(contents, index, pairs)
+        counter = self._counters.get(index.version)
+        if counter is None or counter.template is not blank:
+            counter = self._counters[index.version] = PairCounter(blank)
+        rows, errors = counter.count(pairs, index.position, now)
+        if errors:
+            self._warn("pairs", "%r counts %d joined pairs as skipped. The first, because %s", len(errors), errors[0])
+        if not is_empty(rows):
+            self._append(contents, index, Delta.of(rows))
+        return True
+
+    def _append(self, contents: Contents, index: Index, delta: Delta) -> None:
         try:
-            if merge_pooling(pooled, rows, OTHER_GROUPS):
-                self._log_overflow()
-        except (MergeError, InputError) as error:
-            self._refuse(rows.compute().count, error)
+            if self._versions.append(contents, index, delta):
+                self._warn_of_groups()
+        except MergeError as error:
+            self._refuse(delta.rows, error)
 
-    def _count(self, pooled: Accumulator, rows: Joined) -> None:
-        """Add joined pairs, in their own groups as far as there is room."""
-        try:
-            rows.update(pooled)
-            return
-        except InputError:
-            pass
-        own = dict.fromkeys(key for key in pooled.compute_groups() if key != OTHER_GROUPS)
-        fitting = set([*(own | dict.fromkeys(rows.groups))][: task_of(pooled).settings.max_groups])
-        inside, outside = rows.split(fitting, OTHER_GROUPS)
-        if outside.groups:
-            self._log_overflow()
-        scratch = pooled.copy()
-        for part in (inside, outside):
-            take_rows(scratch)  # leaves the event clock, by which rows are late
-            try:
-                part.update(scratch)
-            except InputError as error:
-                self._refuse(len(part.groups), error)
-            else:
-                self._merge(pooled, scratch)
+    def _warn(self, cause: str, message: str, *arguments: object) -> None:
+        self._notices[cause].warn(message, self.connection.name, *arguments)
 
-    def _log_overflow(self) -> None:
+    def _warn_of_groups(self) -> None:
         limit = task_of(self.local).settings.max_groups
-        self._overflow.warn(
-            "%r has more than max_groups=%d groups: the rest are pooled as %r", self.name, limit, OTHER_GROUPS
-        )
+        self._warn("groups", "%r has more than max_groups=%d groups: the rest are pooled as %r", limit, OTHER_GROUPS)
 
-    def _refuse(self, count: int, error: Exception) -> None:
+    def _refuse(self, rows: Accumulator, error: Exception) -> None:
         """Rows that can never be merged, such as too many learned labels, must not block later ones."""
-        self._refusal = MergeError(f"{count:,} rows did not fit in {self.name!r} and were dropped: {error}")
+        count, name = rows.compute().count, self.connection.name
+        self._refusal = MergeError(f"{count:,} rows did not fit in {name!r} and were dropped: {error}")

@@ -76,7 +76,7 @@ class Sketch(Statistic):
         self._ties = np.zeros((0, 2 * (classes - 1)))
         self._left_out = np.zeros((0, classes))
         self._index = np.zeros(0, np.uint16 if self._max_bins < 1 << 16 else np.uint32)
-        self._arena_used = np.zeros(1, np.int64)
+        self._arena_used, self._expected = np.zeros(1, np.int64), 1
         #: The tables may have to grow, which no step can make them do. So a step only leaves its rows here.
         self._waiting: list[_Insertion] = []
 
@@ -93,6 +93,9 @@ class Sketch(Statistic):
         # The merged shift cannot be lower than the parent's, and starting there saves many rebuilds.
         shifts = parent._directory[: self._width, SHIFT]
         self._directory[: len(shifts), SHIFT] = shifts
+
+    def expect(self, merges: int) -> None:
+        self._expected = merges
 
     def _tables(self, slots: np.ndarray) -> np.ndarray:
         """The tables of these slots, column by column."""
@@ -156,7 +159,7 @@ class Sketch(Statistic):
             for table in np.flatnonzero((arriving + own[:, SIZE] > self._max_bins) & (shifts + own[:, SHIFT] == 0)):
                 parts = (self._keys, own[table : table + 1]), (arena[0], sources[tables == table])
                 shifts[table] = least_shift(self._max_bins, *parts)
-        rooms = np.exp2(np.ceil(np.log2(arriving.clip(2, self._max_bins)))).astype(np.int64)
+        rooms = np.exp2(np.ceil(np.log2((arriving * self._expected).clip(2, self._max_bins)))).astype(np.int64)
         scales = np.ones(len(tables)) if factors is None else factors
         arguments = *arena, sources, scales, tables.copy(), shifts[tables], rooms[tables]
         room = int(self._arena_used[0] + rooms[(arriving > 0) & (rooms > own[:, ROOM])].sum())

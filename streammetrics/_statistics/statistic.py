@@ -127,6 +127,9 @@ class Statistic(ABC):
         """With room for `classes` learned labels, of which number `c` has become `positions[c]`."""
         return self
 
+    def expect(self, merges: int) -> None:  # noqa: B027
+        """From now on, one that must grow for a merge makes room for this many like it."""
+
     def prepare_for(self, parent: Self) -> None:  # noqa: B027
         """Learn what helps from the statistic whose first slot will receive this one's."""
 

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+import copy
+import threading
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from streammetrics._declarations.task import Task
+from streammetrics._errors import MergeError
 from streammetrics._inputs.batch import Batch
-from streammetrics._inputs.keys import Key
-from streammetrics._tasks.accumulator import Accumulator, unpack
+from streammetrics._inputs.keys import Key, Label, group_key, key_order
+from streammetrics._inputs.times import as_seconds
+from streammetrics._inputs.vocabulary import Vocabulary
+from streammetrics._intake.intake import Intake
+from streammetrics._tasks.accumulator import Accumulator, from_bytes, unpack
 from streammetrics._windows.group_table import GroupTable
 from streammetrics._windows.kinds import new_state
+from streammetrics._windows.pane_table import PaneTable, WindowPosition
 
 _Kind = TypeVar("_Kind", bound=Accumulator)
 
@@ -73,3 +83,137 @@ def add_skipped(accumulator: Accumulator, rows: int) -> None:
     """Count rows that were left out before they reached it."""
     with accumulator._intake.lock:
         accumulator._intake.state.skipped += rows
+
+
+def lock_of(accumulator: Accumulator) -> threading.RLock:
+    """What its calls hold while they change it."""
+    return accumulator._intake.lock
+
+
+# What follows lets a store keep an accumulator in pieces. A cell is one group in one pane.
+
+
+class Outline(NamedTuple):
+    """Where an accumulator's rows lie."""
+
+    #: The newest pane of each group, in order of arrival.
+    groups: dict[Key, int]
+    panes: list[int]
+    learned_labels: list[Label]
+    position: WindowPosition
+
+
+def _table(accumulator: Accumulator) -> GroupTable:
+    with accumulator._intake.lock:
+        state = accumulator._intake.settled()
+    assert isinstance(state, GroupTable)
+    return state
+
+
+def outline_of(accumulator: Accumulator) -> Outline:
+    state = _table(accumulator)
+    cells = state.cells()
+    order = np.lexsort((cells.panes, cells.codes))
+    keys = map(state.groups.keys.__getitem__, cells.codes[order].tolist())
+    return Outline(
+        dict(zip(keys, cells.panes[order].tolist(), strict=True)),
+        np.unique(cells.panes).tolist(),
+        [] if state.learned is None else state.learned.keys,
+        state.position if isinstance(state, PaneTable) else WindowPosition(),
+    )
+
+
+def moved_to(accumulator: _Kind, position: WindowPosition) -> _Kind:
+    """Put the window of an empty accumulator, if it has one, at this position."""
+    if isinstance(state := _table(accumulator), PaneTable):
+        state.move_to(position)
+    return accumulator
+
+
+def panes_read(accumulator: Accumulator, now: Any) -> range | None:
+    """The panes that an empty accumulator's `compute(now=now)` would pool, if it weighs them all alike."""
+    state = _table(accumulator)
+    if not isinstance(state, PaneTable) or state.timeline.half_life is not None:
+        return None
+    if now is not None:
+        accumulator.compute(now=now)  # which refuses anything but a time to come
+    moment = state.read_time(None if now is None else as_seconds(now))
+    return range(0) if moment is None else range(state.timeline.oldest(moment), state.timeline.pane(moment) + 1)
+
+
+def windowless_like(accumulator: _Kind) -> _Kind:
+    """`blank_like`, but `add_cells` joins its panes as they come. It is for reading, and cannot be saved."""
+    task = accumulator._task
+    return accumulator._twin(new_state(task, task.settings.replace(window=None)))
+
+
+def unlimited_like(accumulator: _Kind) -> _Kind:
+    """`blank_like`, but `max_groups` is left to the caller."""
+    task = accumulator._task
+    return accumulator._twin(new_state(task, task.settings.replace(max_groups=1 << 24)))
+
+
+def add_cells(
+    target: _Kind,
+    source: Accumulator,
+    *,
+    panes: range | None = None,
+    groups: Collection[Key] | None = None,
+    renamed: Mapping[Key, Key] | None = None,
+    counts: bool = True,
+) -> _Kind:
+    """Merge in the cells of these panes and groups, whatever `max_groups` says. No other thread may be changing either.
+
+    The source may have more statistics than the target. Without `counts`, its skipped and late rows stay behind.
+    Groups that are `renamed` alike are summed in order of key, so the sum does not depend on how they arrived.
+    """
+    ours, theirs = _table(target), copy.copy(_table(source))
+    cells, keys = theirs.cells(ours), theirs.groups.keys
+    if panes is not None:
+        cells = cells.take((cells.panes >= panes.start) & (cells.panes < panes.stop))
+    if groups is not None:
+        cells = cells.take(np.isin(cells.codes, [theirs.groups.codes[key] for key in groups]))
+    if renamed:
+        ranks = np.argsort(sorted(range(len(keys)), key=lambda code: key_order(keys[code])))
+        cells = cells.take(np.argsort(ranks[cells.codes], kind="stable"))
+        new_keys = [renamed.get(key, key) for key in keys]
+        theirs.groups = Vocabulary(dict.fromkeys(new_keys), group_key)
+        cells = cells._replace(codes=np.array([theirs.groups.codes[key] for key in new_keys])[cells.codes])
+    if not counts:
+        theirs.skipped = theirs.late = 0
+    with target._intake.lock:
+        ours.absorb(theirs, chosen=cells)
+        target._intake.install(ours)
+    return target
+
+
+def expect_merges(target: Accumulator, merges: int) -> None:
+    """Say how many `add_cells` like the next are to come. Growing once for them all takes less memory and time."""
+    for statistic in _table(target).bundle.members.values():
+        statistic.expect(merges)
+
+
+def widened_like(template: _Kind, data: bytes) -> _Kind:
+    """`blank_like`, with any of the stored metrics whose statistics the template's own would not keep up.
+
+    It is a `MergeError` if the two differ in more than `load_state_dict` allows, or if that takes a user's function.
+    """
+    own, stored = template._task, from_bytes(data)._task
+    stored.settings.check_same(own.settings, but_metrics=True)
+    restored_like(template, data)
+    more = [key for key, metric in stored.metrics.items() if {need.name for need in metric.needs} - own.needs]
+    if lacking := [key for key in more if not isinstance(stored.asked[key], str)]:
+        raise MergeError(f"metrics lacks the RowMean {lacking[0]!r}, which the stored rows have")
+    wide = blank_like(template)
+    if more:
+        wide._task = task = own.with_settings(own.settings, [*own.asked.values(), *more])
+        wide._intake = Intake(task, new_state(task))
+    return wide
+
+
+def with_functions_of(template: Accumulator, data: bytes) -> Accumulator:
+    """`from_bytes`, where users' metrics have the functions of the template's with the same name and kind."""
+    stored = from_bytes(data)
+    kinds = {name: kind for name, kind, _ in stored._task.settings.user_metrics}
+    same = [name for name, kind, _ in template._task.settings.user_metrics if kinds.get(name) == kind]
+    return from_bytes(data, metrics=[template._task.asked[name] for name in same]) if same else stored

@@ -35,6 +35,10 @@ class GroupTable(State):
         slots = np.flatnonzero(self.bundle.base.row_counts())
         return Cells(slots, slots, np.zeros_like(slots))
 
+    def cells(self, partner: GroupTable | None = None) -> Cells:
+        """`_held`, for choosing what `absorb` takes. The partner may be without this one's window."""
+        return self._held(partner if isinstance(partner, type(self)) else None)
+
     def has_rows(self) -> bool:
         return len(self._held().slots) > 0
 
@@ -75,13 +79,14 @@ class GroupTable(State):
             twin.bundle.prepare_for(self.bundle)
         return twin
 
-    def absorb(self, other: Self, overflow: Key = None, also: Iterable[Step] = ()) -> int:
-        cells = other._held(self)
+    def absorb(self, other: Self, overflow: Key = None, also: Iterable[Step] = (), chosen: Cells | None = None) -> int:
+        """Given `chosen` cells, it takes only those, and leaves `max_groups` to the caller."""
+        cells = other._held(self) if chosen is None else chosen
         present, positions = np.unique(cells.codes, return_inverse=True)
         keys = list(map(other.groups.keys.__getitem__, present.tolist()))
         groups = self.groups.encode_list(keys, normal=True)
         left_out: list[Key] = []
-        if crowded := self._crowded(groups):
+        if crowded := chosen is None and self._crowded(groups):
             left_out = self._left_out(groups, self._held(other).codes)
             if left_out and overflow is None:
                 raise NoRoomError(left_out[0])

@@ -26,6 +26,18 @@ _CODE_BITS = 25
 _PANE_REACH = 1 << (62 - _CODE_BITS)
 
 
+class WindowPosition(NamedTuple):
+    """How far a window has moved."""
+
+    latest: float | None = None
+    oldest: int = 0
+
+    def joined(self, other: WindowPosition) -> WindowPosition:
+        if self.latest is None or other.latest is None:
+            return other if self.latest is None else self
+        return WindowPosition(max(self.latest, other.latest), max(self.oldest, other.oldest))
+
+
 class _Index(NamedTuple):
     """The clock, and where each live cell is. It is replaced whole, in the step that adds the rows."""
 
@@ -97,18 +109,18 @@ class PaneTable(GroupTable):
     def _most_cells(self) -> int:
         return self.timeline.panes + 1
 
-    def _joint_clock(self, other: Self) -> tuple[float | None, int]:
-        """The newest time and the oldest pane of the two together."""
-        ours, theirs = self._index, other._index
-        if ours.latest is None or theirs.latest is None:
-            return (theirs if ours.latest is None else ours)[:2]
-        return max(ours.latest, theirs.latest), max(ours.oldest, theirs.oldest)
+    @property
+    def position(self) -> WindowPosition:
+        return WindowPosition(*self._index[:2])
+
+    def move_to(self, position: WindowPosition) -> None:
+        self._index = self._index.advanced(*position)
 
     def _held(self, partner: Self | None = None) -> Cells:
-        return self._index.cells(self._joint_clock(partner or self)[1])
+        return self._index.cells(self.position.joined((partner or self).position).oldest)
 
     def _place(self, codes: np.ndarray, panes: np.ndarray, other: Self) -> tuple[np.ndarray, Iterable[Step]]:
-        index, slots = self._index.advanced(*self._joint_clock(other)).with_cells(codes, panes)
+        index, slots = self._index.advanced(*self.position.joined(other.position)).with_cells(codes, panes)
         self.bundle.reserve(index.slots_used)
         return slots.astype(np.int64), assign(self, _index=index)
 
@@ -173,18 +185,22 @@ class PaneTable(GroupTable):
             newest = np.maximum(newest, self.timeline.pane(self._index.latest))
         return int(np.count_nonzero(panes <= newest - self.timeline.panes))
 
-    def _visible(self, now: float | None, final: bool) -> Cells:
+    def read_time(self, now: float | None) -> float | None:
+        """The moment that a read is for, unless the window has had no row to tell it the time."""
         line = self.timeline
-        if line.by_rows and now is not None:
-            return super()._visible(now, final)
-        latest = self._index.latest
-        present = time.time() if line.wall else latest
+        present = time.time() if line.wall else self._index.latest
         if now is not None and present is not None:
             # The caller may have read the clock a moment before this did.
             slack = line.max_future if line.wall else 0.0
             if now < present - slack and (line.half_life is not None or line.pane(now) < line.pane(present)):
                 raise InputError(f"now={now!r} is before the window's own time, {present!r}. It can only look ahead")
-        now = present if now is None else now
+        return present if now is None else now
+
+    def _visible(self, now: float | None, final: bool) -> Cells:
+        line = self.timeline
+        if line.by_rows and now is not None:
+            return super()._visible(now, final)
+        latest, now = self._index.latest, self.read_time(now)
         if now is None or latest is None:
             return self._held()
         if line.half_life is None:

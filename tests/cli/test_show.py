@@ -61,6 +61,27 @@ def test_a_shared_store(cli):
     assert cli("show store.db --name price --json").json["metrics"]["mae"] == 2
 
 
+def test_the_versions_of_a_store(cli):
+    for rows, version in enumerate([None, "[b]old", "2026-03"], 1):
+        with sm.Shared(sm.Binary("probabilities", threshold=rows / 10), "store.db", version=version) as shared:
+            shared.update([1] * rows, [0.25] * rows)
+    newest = cli("show store.db --json").json
+    assert (newest["version"], newest["count"], newest["metrics"]["recall"]) == ("2026-03", 3, 0)
+    assert "Binary, version [b]old: 2 rows" in cli("show store.db --version [b]old").out
+    assert "version" not in (plain := cli("show store.db --version '' --json").json) and plain["count"] == 1
+    assert "It has '', '[b]old', '2026-03'" in cli("show store.db --version v9").error
+    listed = cli("show store.db --versions").out.splitlines()
+    assert [line.partition(" rows")[0] for line in listed] == ["(no version): 1", "[b]old: 2", "2026-03: 3"]
+    assert "threshold=0.2" in listed[1]
+    assert "no version 'v9'" in cli("show store.db --drop-version v9").error
+    assert "only --name and --json" in cli("show store.db --drop-version '' --save copy").error
+    assert len(cli("show store.db --drop-version ''").out.splitlines()) == 2
+    assert cli("show store.db --drop-version 2026-03 --json").json == {"version": "[b]old", "count": 2}
+    sm.Binary().save("saved")
+    for flags in ("--versions", "--version a", "--drop-version a"):
+        assert "store of a Shared" in cli("show saved", flags).error
+
+
 def test_what_cannot_be_shown(cli):
     sm.Binary("probabilities", threshold=0.3).save("a")
     sm.Binary("probabilities", threshold=0.7).save("b")

@@ -5,7 +5,6 @@ import logging
 import socket
 import sqlite3
 import threading
-import time
 import traceback
 import urllib.parse
 
@@ -14,11 +13,13 @@ import pytest
 
 import streammetrics as sm
 from streammetrics._serving import shared as shared_module
+from streammetrics._serving.connection import Connection
+from streammetrics._serving.contents import RECEIPT_HORIZON
 from streammetrics._serving.reading import StoreReader, is_store
 from streammetrics._serving.stores import open_store
 from streammetrics._serving.stores import redis as redis_store
 from streammetrics._serving.stores import sqlite as sqlite_store
-from streammetrics._serving.stores.interface import RECEIPT_HORIZON, BusyError, StoreError
+from streammetrics._serving.stores.interface import BusyError, StoreError
 from streammetrics.prometheus import Collector
 from tests.serving.layout_1.write import dump_redis
 from tests.serving.servers import RedisServer, eventually, free_port
@@ -112,12 +113,14 @@ def test_a_reply_lost_on_the_wire_counts_once(empty_redis, share):
 
 
 def test_a_redis_writer_that_outlives_its_turn_cannot_overwrite_another(empty_redis, share):
-    shared, slow = share(sm.Binary(), empty_redis.url), open_store(empty_redis.url, create=True)
-    with pytest.raises(BusyError), slow.write("model", "slow", time.time()) as transaction:
+    shared, slow = share(sm.Binary(), empty_redis.url), Connection(open_store(empty_redis.url, create=True), "model")
+    with pytest.raises(BusyError), slow.write("") as (transaction, contents):
         shared.update_one(1, 1)
         shared.flush()  # waits for the turn to lapse, as it would if the other writer had been killed
-        transaction.commit(transaction.state, 1)
+        transaction.commit(contents.changes())
     assert stored(empty_redis.url) == 1
+    with slow.write(""):
+        assert empty_redis.client.pttl("streammetrics:{model}:turn") > 4000  # long enough for it, this time
 
 
 def test_a_locked_file_blocks_neither_updates_nor_reads(tmp_path, share):
@@ -137,7 +140,7 @@ def test_a_locked_file_blocks_neither_updates_nor_reads(tmp_path, share):
 def test_a_full_file_loses_nothing(tmp_path, share):
     path = str(tmp_path / "metrics.db")
     shared = share(sm.Binary("scores"), path)
-    shared._writer.store._db.execute("PRAGMA max_page_count = 1")  # no more pages than it has
+    shared._writer.connection.store._db.execute("PRAGMA max_page_count = 1")  # no more pages than it has
     shared.update(np.arange(5000) % 2, np.arange(5000))
     with pytest.raises(OSError, match="full"):
         shared.flush()
@@ -261,12 +264,13 @@ def test_the_store_grows_with_neither_rows_nor_restarts(store, share, request, m
 
 
 def test_a_killed_writers_receipt_goes_after_the_horizon(store):
-    opened, receipts = open_store(store, create=True), []
+    connection, receipts = Connection(open_store(store, create=True), "model"), []
     for writer, now in (("killed", 0), ("live", RECEIPT_HORIZON - 1), ("live", RECEIPT_HORIZON + 1)):
-        with opened.write("model", writer, now) as transaction:
-            transaction.commit(None, 5)
-        receipts.append(opened.read("model", "killed", now).receipt)
-    opened.disconnect()
+        with connection.write("") as (transaction, contents):
+            contents.set_receipt(writer, 5, now)
+            transaction.commit(contents.changes())
+        receipts.append(connection.read("").receipt("killed"))
+    connection.disconnect()
     assert receipts == [5, 5, 0]
 
 

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import streammetrics as sm
 from streammetrics._inputs.arrays import objects
+from streammetrics._serving.connection import Connection
 from streammetrics._serving.ids import id_key, id_keys
 from streammetrics._serving.join import LABEL, PREDICTION, JoinStatus, Limits, Records, join
 from streammetrics._serving.memory import MemoryJoin
@@ -63,20 +64,19 @@ class StoredJoin:
     """A store's table behind MemoryJoin's methods, with a commit for each batch."""
 
     def __init__(self, store, name, limits):
-        self.store, self.name, self.limits = store, name, limits
+        self.connection, self.limits = Connection(store, name), limits
 
     def add(self, side, ids, payloads, now):
         count = len(ids)
         texts = objects([payload.encode() for payload in payloads])
         records = Records(id_keys(ids), np.full(count, side, np.int8), np.full(count, now, float), texts)
-        with self.store.write(self.name, "writer", 0.0) as transaction:
-            pairs = join(transaction, transaction.tally, records, self.limits)
-            transaction.commit(None, 0)
+        with self.connection.write("") as (transaction, contents):
+            pairs = join(transaction, contents.tally, records, self.limits)
+            transaction.commit(contents.changes())
         return tuple([payload.decode() for payload in payloads] for payloads in pairs)
 
     def status(self, now):
-        snapshot = self.store.read(self.name, "", now)
-        return snapshot.tally.status(snapshot.overdue)
+        return self.connection.join_status(now)
 
 
 class ResumedJoin:

@@ -14,7 +14,6 @@ import streammetrics as sm
 from streammetrics._serving.join import LABEL, PREDICTION, Limits
 from streammetrics._serving.memory import MemoryJoin
 from streammetrics._serving.reading import StoreReader
-from streammetrics._serving.stores import open_store
 from tests.serving.layout_1.write import FOLDER, FOREVER, NOON, TEMPLATES, TOKEN, load_redis
 
 
@@ -81,24 +80,12 @@ def test_every_kind_of_payload_keeps_its_values(resume):
     assert prices.compute()["mae"] == pytest.approx((0.5 + 3 + 1 + 2) / 4)
 
 
-def test_a_writers_receipt_is_still_honoured(old_store, request):
-    if "://" in old_store:
-        fields = request.getfixturevalue("empty_redis").client.hkeys("streammetrics:{fraud}:metric")
-        writers = [field.decode().removeprefix("receipt:") for field in fields if field.startswith(b"receipt:")]
-    else:
-        with contextlib.closing(sqlite3.connect(old_store)) as db:
-            writers = [writer for (writer,) in db.execute("SELECT writer FROM receipts")]
-    store = open_store(old_store, create=False)
-    assert max(store.read("fraud", writer, NOON).receipt for writer in writers) == 2
-    store.disconnect()
-
-
 def test_a_newer_layout_is_refused(old_store, request):
     if "://" in old_store:
-        request.getfixturevalue("empty_redis").client.hset("streammetrics:{fraud}:metric", "layout", 2)
+        request.getfixturevalue("empty_redis").client.hset("streammetrics:{fraud}:metric", "layout", 3)
     else:
         with contextlib.closing(sqlite3.connect(old_store)) as db:
-            db.execute("PRAGMA user_version = 2")
+            db.execute("PRAGMA user_version = 3")
     with pytest.raises(sm.FormatError, match="newer release"):
         sm.Shared(TEMPLATES["fraud"], old_store, "fraud")
     with pytest.raises(sm.FormatError, match="newer release"):

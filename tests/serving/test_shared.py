@@ -16,6 +16,7 @@ from sklearn import metrics as reference
 
 import streammetrics as sm
 from streammetrics._serving.reading import StoreReader
+from streammetrics.prometheus import Collector
 from tests.serving.servers import eventually
 
 
@@ -112,6 +113,8 @@ def test_a_time_window_pools_and_empties(store, share):
     assert (result["mae"], result.late) == (2, 1)
     assert second.compute(now=now + 2700)["mae"] == 3
     assert [pane["mae"] for _, pane in second.history() if pane.count] == [1, 3]
+    second.update_one(0, 7, group="eu", time=now - 600)
+    assert [[pane["mae"] for _, pane in second.history(group=key)] for key in ("eu", None)] == [[7], [1, 3]]
 
 
 def test_rows_that_a_read_cannot_see_yet_are_flushed(store, share):
@@ -213,15 +216,13 @@ def test_a_closed_shared_reads_but_takes_no_rows(store, share):
     assert set(threading.enumerate()) <= before
 
 
-def test_a_flush_shortens_the_switch_interval_and_puts_it_back(tmp_path, share, monkeypatch):
-    shared, during = share(sm.Binary(), tmp_path / "metrics.db"), []
-    write = shared._writer.store.write
-    monkeypatch.setattr(shared._writer.store, "write", lambda *a: during.append(sys.getswitchinterval()) or write(*a))
-    for _ in range(3):
-        shared.update_one(1, 1)
-        shared.flush()
-    assert during == pytest.approx([1e-4] * 3)
-    assert eventually(lambda: sys.getswitchinterval() == pytest.approx(5e-3, abs=1e-7))
+def test_the_switch_interval_is_left_alone(store, share, monkeypatch):
+    changes = []
+    monkeypatch.setattr(sys, "setswitchinterval", changes.append)
+    shared = share(sm.Binary(), store)
+    shared.update_one(1, 1)
+    assert Collector(shared).collect() and shared.compute().count == 1
+    assert not changes
 
 
 @pytest.mark.parametrize("method", ["compute", "flush", "close"])
@@ -255,6 +256,8 @@ def filled():
         (lambda: {"name": ""}, "name"),
         (lambda: {"name": "a\nb"}, "name"),
         (lambda: {"name": "\ud800"}, "name"),
+        (lambda: {"version": ""}, "version"),
+        (lambda: {"version": 2}, "version must be text"),
         (lambda: {"flush_interval": "0s"}, "flush_interval"),
         (lambda: {"join_ttl": "soon"}, "join_ttl"),
         (lambda: {"max_pending": 0}, "max_pending"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import json
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 
 import streammetrics as sm
 from streammetrics._cli.commands.common import with_alerts
+from streammetrics._cli.escaping import plain
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
 from streammetrics._cli.periods import Periods
@@ -25,10 +27,16 @@ from streammetrics._tasks.interface import task_of
 
 def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
     """Returns whether an alert fired."""
-    source, first = _load(locations[0], options["name"])
+    if options["versions"] or options["drop_version"] is not None:
+        _list_versions(locations, options)
+        return False
+    if options["version"] is not None and not any(map(is_store, locations)):
+        raise InputError("--version is for the store of a Shared. A saved accumulator has none")
+    source, version, first = _load(locations[0], options)
     total, periods, sources, joined = first.total, first.periods, [source], collections.Counter(first.join)
     for location in locations[1:]:
-        source, saved = _load(location, options["name"])
+        source, its_version, saved = _load(location, options)
+        version = version if version == its_version else None
         try:
             total.merge(saved.total)
         except MergeError as error:
@@ -48,13 +56,16 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
             raise InputError(f"--alert {rule}: the metrics that were saved are {', '.join(result)}")
     report = with_alerts(
         Report(
-            settings.task.capitalize() + (f", {settings.window}" if settings.window else ""),
+            settings.task.capitalize()
+            + (f", {settings.window}" if settings.window else "")
+            + (f", version {version}" if version else ""),
             result,
             groups if list(groups) != ["null"] else {},
             result.skipped,
             rules,
             late=result.late if timed(settings.window) else None,
             join=dict(joined) if any(joined.values()) else None,
+            version=version,
         )
     )
     if isinstance(window := settings.window, TimeWindow):
@@ -83,24 +94,52 @@ def _period_reports(whole: Report, periods: Periods, *, grouped: bool) -> Iterat
         yield report.covering(start, end, periods.boundaries.zone)
 
 
-def _load(location: str, name: str | None) -> tuple[str, Saved]:
+def _load(location: str, options: dict[str, Any]) -> tuple[str, str | None, Saved]:
+    """What to call the source, which of its versions was read, and its content."""
     if not is_store(location):
         with click.open_file(location, "rb") as file:
             start = file.read(2)  # so that a long log, given by mistake, is not read whole
             try:
                 if start != b"PK":
                     raise FormatError("this is not a saved accumulator or a store. For a log, use `eval`")
-                return location, read_saved(start + file.read())
+                return location, None, read_saved(start + file.read())
             except FormatError as error:
                 raise FormatError(f"{location}: {error}") from None
     store = StoreReader(location)
+    name, asked = _name_in(store, options["name"]), options["version"]
+    versions = store.versions(name)
+    if (version := versions[-1] if asked is None and versions else asked or None) not in versions:
+        listed = ", ".join(brief(each or "") for each in versions) or "none"
+        raise InputError(f"{brief(name)} in {store.address} has no version {brief(asked or '')}. It has {listed}")
+    pooled = store.read(name, version)
+    return store.address, version, Saved(pooled.accumulator, pooled.join_status)
+
+
+def _list_versions(locations: Sequence[str], options: dict[str, Any]) -> None:
+    if len(locations) > 1 or not is_store(locations[0]):
+        raise InputError("--versions and --drop-version take one store of a Shared: a SQLite file or a redis:// URL")
+    if options["version"] is not None or options["alert"] or options["report"] or options["save"]:
+        raise InputError("--versions and --drop-version make no report, so they take only --name and --json")
+    store = StoreReader(locations[0])
+    name = _name_in(store, options["name"])
+    if options["drop_version"] is not None:
+        store.drop(name, options["drop_version"] or None)
+    for version in store.versions(name):
+        total = store.read(name, version).accumulator
+        count = total.compute().count
+        if options["json"]:
+            click.echo(json.dumps({"version": version, "count": count}))
+        else:
+            click.echo(plain(f"{version or '(no version)'}: {count:,} rows, {total!r}"))
+
+
+def _name_in(store: StoreReader, name: str | None) -> str:
     names = store.names()
     if name not in names and not (name is None and len(names) == 1):
         advice = f"Choose one of {', '.join(map(brief, names))} with --name" if names else "It is empty"
         wanted = "no single accumulator" if name is None else f"nothing named {brief(name)}"
         raise InputError(f"{store.address} holds {wanted}. {advice}")
-    pooled = store.read(name or names[0])
-    return store.address, Saved(pooled.accumulator, pooled.join_status)
+    return name or names[0]
 
 
 def _write_page(path: Path, sources: list[str], report: Report, periods: list[Report], total: sm.Accumulator) -> None:

@@ -14,6 +14,8 @@ from streammetrics._cli.report import Report
 
 def to_line(report: Report, periods: Sequence[Report] = ()) -> str:
     line: dict[str, Any] = {"count": report.result.count, "skipped": report.skipped, **_stretch(report)}
+    if report.version is not None:
+        line["version"] = report.version
     if report.late is not None:
         line["late"] = report.late
     line |= _figures(report.result) | _groups(report)

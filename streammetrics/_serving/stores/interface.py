@@ -1,24 +1,22 @@
-"""What a store must do. It keeps bytes and counts under names, and knows no metric."""
+"""What a store must do. Under each name it keeps bytes by key, and the join's entries. It knows no metric."""
 
+import contextlib
+import math
 import random
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 from streammetrics._errors import FormatError, StreamMetricsError
-from streammetrics._serving.join import Table, Tally
+from streammetrics._serving.join import Table
 
-LAYOUT_VERSION = 1
-
-# How long a store remembers the last commit of a writer that never closed, in seconds.
-RECEIPT_HORIZON = 7 * 24 * 3600.0
+LAYOUT_VERSION = 2
 
 # After a long pause, overdue entries leave this many at a time, so that no commit takes long.
 MOST_SWEPT = 100_000
 
-# How long to wait for a busy store, in seconds.
-PATIENCE = 5.0
+#: How long to wait for a busy store, in seconds.
+LOCK_TIMEOUT = 5.0
 
 _T = TypeVar("_T")
 _jitter = random.SystemRandom()  # differs between forked workers, and leaves the user's seed alone
@@ -32,27 +30,33 @@ class BusyError(StoreError):
     """Another writer was in the way. It is worth trying again at once."""
 
 
-class Stored(NamedTuple):
-    """What a store holds under one name, at one moment."""
+class ReplyTimer:
+    """Lets another thread see how long the store has been keeping its user waiting."""
 
-    state: bytes | None  # an accumulator's bytes; None if the name is new
-    tally: Tally
-    overdue: int  # waiting entries that have run out of time since the tally was written
-    receipt: int  # the number of the asking writer's last commit, or 0
+    def __init__(self) -> None:
+        self._since = math.inf
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        self._since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._since = math.inf
+
+    @property
+    def seconds(self) -> float:
+        return max(0.0, time.monotonic() - self._since)
 
 
 class Transaction(Table, Protocol):
     """One all-or-nothing change under one name. The join's payloads are bytes."""
 
-    state: bytes | None
-    tally: Tally  # changed in place
-    receipt: int
+    def get(self, keys: Sequence[str]) -> dict[str, bytes]:
+        """The values of those keys that have one. Every transaction begins with this."""
 
-    def commit(self, state: bytes | None, receipt: int) -> None:
-        """Make the change, with a new accumulator (None keeps the old one) and this writer's receipt.
-
-        A receipt of 0 removes the writer's. Other writers' go once they are past the horizon.
-        """
+    def commit(self, values: Mapping[str, bytes | None]) -> None:
+        """Make the change, with these new values. None removes a key."""
 
 
 class Store(Protocol):
@@ -60,29 +64,34 @@ class Store(Protocol):
 
     address: str  # safe to log
     most_records: int  # of the join's, in one commit, so that other writers never wait long
+    read_timer: ReplyTimer
 
     def names(self) -> list[str]:
         """The names in the store, sorted."""
 
-    def read(self, name: str, writer: str, now: float) -> Stored:
-        """Read without writing, and without waiting for writers."""
+    def get(self, name: str, keys: Sequence[str]) -> dict[str, bytes]:
+        """The values of those keys that have one, all at one moment. It never waits for a writer."""
 
-    def write(self, name: str, writer: str, now: float) -> AbstractContextManager[Transaction]:
+    def count_overdue(self, name: str, through: float) -> int:
+        """How many of the join's waiting entries date from this time or before."""
+
+    def write(self, name: str) -> contextlib.AbstractContextManager[Transaction]:
         """Begin a transaction, or raise BusyError at once. Leaving it uncommitted undoes it."""
 
     def disconnect(self) -> None:
         """Close the connection. The next use opens a new one."""
 
 
-def check_version(version: int | str, address: str) -> None:
-    if str(version) != str(LAYOUT_VERSION):
+def check_layout(version: int | str, address: str) -> int:
+    if str(version) not in map(str, range(1, LAYOUT_VERSION + 1)):
         raise FormatError(
-            f"the store {address} has layout version {version} and this release reads version "
+            f"the store {address} has layout version {version} and this release reads up to version "
             f"{LAYOUT_VERSION}: it needs a newer release of streammetrics"
         )
+    return int(version)
 
 
-def retry_while_busy(attempt: Callable[[], _T], seconds: float = PATIENCE) -> _T:
+def retry_while_busy(attempt: Callable[[], _T], seconds: float = LOCK_TIMEOUT) -> _T:
     """Repeat `attempt` while the store is busy. The waiting is done here, with no lock held."""
     deadline = time.monotonic() + seconds
     while True:

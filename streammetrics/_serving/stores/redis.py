@@ -1,48 +1,45 @@
 """The store for replicas on several hosts: a Redis server.
 
-Layout 1. `streammetrics:names` is the set of names, and each name has these keys, under
-`streammetrics:{NAME}:`
+`streammetrics:names` is the set of names, and each name has these keys, under `streammetrics:{NAME}:`
 
-    metric       a hash: layout version, accumulator, the join's tally and last serial number, and
-                 for each writer a receipt: the number and time of its last commit
+    metric       a hash: the layout's version, the join's last serial number, and the name's values
     entries      a hash: each known id's serial, side, time and payload
     waiting      a sorted set: serial and id, by time
     matched      the same, for ids that have matched
     turn         present while a writer works
 
-Merging happens in the client, so a commit is a MULTI that fails if `metric` has changed since it was
-read. That alone makes it safe; `turn` only keeps writers from wasting each other's work.
+A commit is a MULTI that fails if `metric` has changed since it was read. That alone makes it safe;
+`turn` only keeps writers from wasting each other's work.
 """
 
 import contextlib
 import struct
+import time
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from streammetrics._errors import FormatError, InputError
 from streammetrics._extras import require
-from streammetrics._serving.join import MATCHED, Entries, Tally
+from streammetrics._serving.join import MATCHED, Entries
 from streammetrics._serving.stores.interface import (
     LAYOUT_VERSION,
     MOST_SWEPT,
-    RECEIPT_HORIZON,
     BusyError,
-    Stored,
+    ReplyTimer,
     StoreError,
-    check_version,
+    check_layout,
 )
 
 _NAMES = "streammetrics:names"
-_RECEIPT_FIELD = b"receipt:"
 _TIMEOUT = 5.0
-_TURN_MS = 2000  # all that a writer killed during its turn delays the others
+#: In seconds. A turn is all that a writer killed during it delays the others.
+_SHORTEST_TURN, _LONGEST_TURN = 2.0, 60.0
 
 _ID = struct.Struct(">q")
 _ENTRY = struct.Struct(">qBd")  # serial, side, since; the payload follows
-_RECEIPT = struct.Struct(">qd")
 _SERIAL = slice(0, 8)  # big-endian, so that members with equal times sort in order of arrival
 
 
@@ -62,6 +59,7 @@ class RedisStore:
                 raise ValueError
             self._client = self._redis.Redis.from_url(url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT)
             pool = self._client.connection_pool
+            pool.connection_kwargs.update(decode_responses=False, encoding="utf-8")  # the URL may be an application's
             pool.connection_class(**pool.connection_kwargs)  # rejects unknown options, and does no I/O
         except (ValueError, TypeError, self._redis.RedisError):
             raise InputError(
@@ -69,63 +67,67 @@ class RedisStore:
                 "with any special characters in the password percent-encoded"
             ) from None
         self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        self.read_timer = ReplyTimer()
+        self._turn = _SHORTEST_TURN
 
     def names(self) -> list[str]:
         with self._errors():
             return sorted(name.decode() for name in self._client.smembers(_NAMES))
 
-    def read(self, name: str, writer: str, now: float) -> Stored:
+    def get(self, name: str, keys: Sequence[str]) -> dict[str, bytes]:
         # No MULTI, which a full server refuses. What must agree is in the one hash.
+        with self._errors(), self.read_timer.running():
+            return _get(self._client, self.address, name, keys)
+
+    def count_overdue(self, name: str, through: float) -> int:
         with self._errors():
-            fields = "layout", "tally", "state", _RECEIPT_FIELD + writer.encode()
-            layout, counts, state, receipt = self._client.hmget(_key(name, "metric"), fields)
-            tally = self._tally(layout, counts)
-            overdue = tally.pending and self._client.zcount(_key(name, "waiting"), "-inf", now - tally.ttl)
-            return Stored(state, tally, min(overdue, tally.pending), _RECEIPT.unpack(receipt)[0] if receipt else 0)
+            return self._client.zcount(_key(name, "waiting"), "-inf", through)
 
     @contextlib.contextmanager
-    def write(self, name: str, writer: str, now: float) -> Iterator["_Transaction"]:
+    def write(self, name: str) -> Iterator["_Transaction"]:
         with self._errors(), self._client.pipeline() as pipe:
-            if not self._client.set(_key(name, "turn"), writer, nx=True, px=_TURN_MS):
+            if not self._client.set(_key(name, "turn"), 1, nx=True, px=round(1000 * self._turn)):
                 raise BusyError(f"the store {self.address} is locked")
+            start = time.monotonic()
             try:
                 pipe.watch(_key(name, "metric"))
-                fields = pipe.hgetall(_key(name, "metric"))
-                tally = self._tally(fields.get(b"layout"), fields.get(b"tally"))
-                yield _Transaction(pipe, name, writer, now, fields, tally)
+                yield _Transaction(pipe, self.address, name)
             finally:
+                # With turns of one length, a writer that needs longer would be overtaken every time.
+                self._turn = min(max(_SHORTEST_TURN, 3 * (time.monotonic() - start)), _LONGEST_TURN)
                 if pipe.watching:  # there was no commit, and the connection still works
                     self._client.delete(_key(name, "turn"))
 
     def disconnect(self) -> None:
         self._client.connection_pool.disconnect()
 
-    def _tally(self, layout: bytes | None, tally: bytes | None) -> Tally:
-        if layout is not None:
-            check_version(layout.decode(errors="replace"), self.address)
-        return Tally() if tally is None else Tally.from_json(tally)
-
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except self._redis.WatchError as error:
-            raise BusyError(f"a commit to the store {self.address} was interrupted") from error
+            cause = error.__context__ or "another writer took its turn"
+            raise BusyError(f"a commit to the store {self.address} was interrupted: {cause}") from error
         except self._redis.RedisError as error:
-            raise StoreError(f"cannot use the store {self.address}: {error}") from error
+            raise StoreError(f"cannot use the store {self.address}: {str(error)[:300]}") from error
         except struct.error as error:
             raise FormatError(f"the store {self.address} is damaged") from error
+
+
+def _get(client: Any, address: str, name: str, keys: Sequence[str]) -> dict[str, bytes]:
+    layout, *values = client.hmget(_key(name, "metric"), ["layout", *keys])
+    if layout is not None:
+        check_layout(layout.decode(errors="replace"), address)
+    return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
 
 class _Transaction:
     """Reads go to the server at once, and writes are held back for the commit."""
 
-    def __init__(self, pipe: Any, name: str, writer: str, now: float, fields: dict[bytes, bytes], tally: Tally) -> None:
-        self._pipe, self._name, self._now, self._mine = pipe, name, now, _RECEIPT_FIELD + writer.encode()
-        self.state, self.tally = fields.get(b"state"), tally
-        (self._serial,) = _ID.unpack(fields.get(b"serial", bytes(_ID.size)))
-        self._receipts = {f: _RECEIPT.unpack(packed) for f, packed in fields.items() if f.startswith(_RECEIPT_FIELD)}
-        self.receipt: int = self._receipts.get(self._mine, (0,))[0]
+    def __init__(self, pipe: Any, address: str, name: str) -> None:
+        self._pipe, self._address, self._name = pipe, address, name
+        self._serial = -1  # until the first `get`, which spares a round trip
+        self._obsolete: list[bytes] = []
         self._fields: list[bytes] = []
         self._found: list[bytes | None] = []
         self._entries: dict[bytes, bytes] = {}
@@ -133,6 +135,16 @@ class _Transaction:
         # For the waiting set, then for the matched set:
         self._added: tuple[dict[bytes, float], ...] = ({}, {})
         self._removed: tuple[set[bytes], ...] = (set(), set())
+
+    def get(self, keys: Sequence[str]) -> dict[str, bytes]:
+        if self._serial >= 0:
+            return _get(self._pipe, self._address, self._name, keys)
+        values = _get(self._pipe, self._address, self._name, ["layout", "serial", *keys])
+        (self._serial,) = _ID.unpack(values.pop("serial", bytes(_ID.size)))
+        if values.pop("layout", None) == b"1":
+            fields = self._pipe.hkeys(_key(self._name, "metric"))
+            self._obsolete = [field for field in fields if field.startswith(b"receipt:")]
+        return values
 
     def _queue(self, matched: bool) -> str:
         return _key(self._name, "matched" if matched else "waiting")
@@ -173,12 +185,14 @@ class _Transaction:
         self._forgotten += [member[_SERIAL.stop :] for member in oldest]
         return len(oldest)
 
-    def commit(self, state: bytes | None, receipt: int) -> None:
+    def commit(self, values: Mapping[str, bytes | None]) -> None:
         pipe, name = self._pipe, self._name
         pipe.multi()
         pipe.sadd(_NAMES, name)
-        fields = {"layout": LAYOUT_VERSION, "tally": self.tally.to_json(), "serial": _ID.pack(self._serial)}
-        pipe.hset(_key(name, "metric"), mapping=fields if state is None else {**fields, "state": state})
+        kept = {key: value for key, value in values.items() if value is not None}
+        pipe.hset(_key(name, "metric"), mapping={"layout": LAYOUT_VERSION, "serial": _ID.pack(self._serial), **kept})
+        if removed := [*self._obsolete, *(values.keys() - kept.keys())]:
+            pipe.hdel(_key(name, "metric"), *removed)
         if self._entries:
             pipe.hset(_key(name, "entries"), mapping=self._entries)
         if self._forgotten:
@@ -188,9 +202,5 @@ class _Transaction:
                 pipe.zadd(self._queue(matched), self._added[matched])
             if self._removed[matched]:
                 pipe.zrem(self._queue(matched), *self._removed[matched])
-        stale = [field for field, (_, at) in self._receipts.items() if at < self._now - RECEIPT_HORIZON]
-        pipe.hdel(_key(name, "metric"), self._mine, *stale)
-        if receipt:
-            pipe.hset(_key(name, "metric"), self._mine, _RECEIPT.pack(receipt, self._now))
         pipe.delete(_key(name, "turn"))
         pipe.execute()

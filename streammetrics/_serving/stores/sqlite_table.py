@@ -43,6 +43,7 @@ class SqliteTable:
             self._db.execute(f"CREATE INDEX {self._blocks}_{flag} ON {self._blocks} (block) WHERE {flag}")
 
     def find(self, keys: np.ndarray) -> Entries:
+        self._db.execute("PRAGMA cache_size = -32768")  # only here is the file read in random order
         # One string for many rows is much quicker than a tuple for each.
         query = f"SELECT group_concat(coalesce(serial, 0)) FROM ({{}}) LEFT JOIN {self._ids} ON key = column1"
         serials = np.fromstring(",".join(row[0] for row in self._run(query, keys)), np.int64, sep=",")

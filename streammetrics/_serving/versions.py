@@ -1,0 +1,87 @@
+"""What a process remembers of the versions in a store, so that it reads their settings and censuses only once."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from streammetrics._errors import MergeError
+from streammetrics._inputs.keys import Key
+from streammetrics._serving.census import Census
+from streammetrics._serving.contents import Contents, Index
+from streammetrics._tasks.accumulator import Accumulator
+from streammetrics._tasks.interface import (
+    Outline,
+    add_cells,
+    blank_like,
+    moved_to,
+    outline_of,
+    task_of,
+    widened_like,
+    with_functions_of,
+)
+
+
+class Delta(NamedTuple):
+    """Rows for the journal. They are packed before the store is locked, and do not change again."""
+
+    rows: Accumulator
+    outline: Outline
+    data: bytes
+
+    @classmethod
+    def of(cls, rows: Accumulator) -> Delta:
+        return cls(rows, outline_of(rows), rows.to_bytes())
+
+
+class KnownVersions:
+    """`template` is that of the version `own`, and `place` says in messages where that is."""
+
+    def __init__(self, template: Accumulator, own: str, place: str) -> None:
+        self.template, self.own, self.place = blank_like(template), own, place
+        #: By version, each with the id of the blob that it was read from.
+        self._blanks: dict[str, tuple[str, Accumulator]] = {}
+        self._censuses: dict[str, tuple[str, Census]] = {}
+
+    def blank(self, contents: Contents, index: Index) -> Accumulator:
+        """An empty accumulator with all of a version's statistics, which must stay empty.
+
+        For this process's own version it also has the template's metrics, or that is a `MergeError`.
+        """
+        known = self._blanks.get(index.version)
+        if known is None or known[0] != index.settings.id:
+            data = contents.load(index, index.settings)
+            blank = self._checked(data) if index.version == self.own else with_functions_of(self.template, data)
+            known = self._blanks[index.version] = index.settings.id, blank
+        return known[1]
+
+    def _checked(self, data: bytes) -> Accumulator:
+        try:
+            return widened_like(self.template, data)
+        except MergeError as error:
+            raise MergeError(
+                f"{self.place} has other settings than this template: {error}. "
+                "Use the stored settings, or a new version="
+            ) from None
+
+    def admit(self, contents: Contents, index: Index, rows: Outline) -> tuple[Census | None, dict[Key, Key]]:
+        """As `Census.admit`, with None for a census that stands."""
+        known = self._censuses.get(index.version)
+        if known is None or known[0] != index.census.id:
+            known = index.census.id, Census.from_bytes(contents.load(index, index.census))
+            self._censuses[index.version] = known
+        limit = task_of(self.blank(contents, index)).settings.max_groups
+        census, renamed = known[1].admit(rows, index.position.joined(rows.position).oldest, limit)
+        return None if census is known[1] else census, renamed
+
+    def append(self, contents: Contents, index: Index, delta: Delta) -> bool:
+        """Add rows to a version's journal. Returns whether any groups had to be pooled."""
+        census, renamed = self.admit(contents, index, delta.outline)
+        index.position = index.position.joined(delta.outline.position)
+        if renamed:
+            delta = Delta.of(add_cells(moved_to(blank_like(delta.rows), index.position), delta.rows, renamed=renamed))
+        if census is not None:
+            contents.remove([index.census])
+            index.census = contents.put(census.to_bytes())
+            self._censuses[index.version] = index.census.id, census
+        index.journal.append(contents.put(delta.data, delta.outline))
+        return bool(renamed)
