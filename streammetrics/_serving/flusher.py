@@ -60,8 +60,10 @@ class Flusher:
         self.flush()
         self.running = False
         self._stop.set()
-        if self._thread is not None:
-            self._thread.join(LOCK_TIMEOUT)  # it may be waiting to log, behind the code that a signal interrupted
+        # It may be waiting to log behind code that a signal interrupted. `join` would leave a dummy thread listed.
+        deadline = time.monotonic() + LOCK_TIMEOUT
+        while self._thread is not None and self._thread.is_alive() and time.monotonic() < deadline:
+            time.sleep(0.001)
         # All the rows are in. A receipt that is left behind expires by itself.
         with contextlib.suppress(StoreError):
             self.writer.remove_receipt()

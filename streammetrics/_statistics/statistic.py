@@ -130,8 +130,8 @@ class Statistic(ABC):
     def expect(self, merges: int) -> None:  # noqa: B027
         """From now on, one that must grow for a merge makes room for this many like it."""
 
-    def prepare_for(self, parent: Self) -> None:  # noqa: B027
-        """Learn what helps from the statistic whose first slot will receive this one's."""
+    def prepare_for(self, parent: Self, slots: int = 1) -> None:  # noqa: B027
+        """Learn what helps from the statistic whose first slots will receive this one's."""
 
 
 class BaseStatistic(Statistic):
