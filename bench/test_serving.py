@@ -1,11 +1,18 @@
-"""What `Shared` costs a request, and how fast late labels are joined."""
+"""What `Shared` costs a request, a flush and a scrape, and how fast late labels are joined."""
 
 import contextlib
 import itertools
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import prometheus_client
@@ -14,6 +21,7 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 
 import streammetrics as sm
 from streammetrics.prometheus import Collector
+from tests.release import ROOT, release_environment
 from tests.serving.servers import RedisServer
 
 ROWS = 100_000
@@ -185,5 +193,115 @@ def test_join(record, tmp_path, store, kind, pairs):
     record(
         f"Joining {pairs:,} shuffled pairs by {kind} on {store}, in batches of 100,000",
         f"{rate:,.0f} pairs a second",
-        f"100,000, {'met' if rate >= 100_000 else 'MISSED'}" if store == "SQLite" else "",
+        verdict("100,000", rate >= 100_000) if store == "SQLite" else "",
     )
+
+
+def run_load(environment, load, store, *numbers):
+    command = [sys.executable, ROOT / "bench" / "service_load.py", load, *map(str, (store, *numbers))]
+    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+@pytest.fixture
+def today():
+    return partial(run_load, os.environ | {"PYTHONPATH": str(ROOT)})
+
+
+@pytest.fixture
+def release(pytestconfig):
+    return partial(run_load, release_environment(pytestconfig.cache))
+
+
+@pytest.fixture
+def new_store(tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def make(kind="SQLite"):
+            folder = tempfile.mkdtemp(dir=tmp_path)
+            return f"{folder}/metrics.db" if kind == "SQLite" else stack.enter_context(RedisServer(folder)).url
+
+        yield make
+
+
+def verdict(target, met):
+    return f"{target}, {'met' if met else 'MISSED'}"
+
+
+def beside_release(ours, theirs):
+    return f"{ours * 1000:,.1f} ms of CPU, {theirs / ours:.1f}x less than release 1.0.0's {theirs * 1000:,.0f} ms"
+
+
+@pytest.mark.parametrize("kind", ["SQLite", "Redis"])
+def test_flush_and_scrape(record, today, release, new_store, kind):
+    """Ours is the mean of whole minutes, with their compactions. Each flush of the release's costs the same."""
+    ours, theirs, work = new_store(kind), new_store(kind), f"1,000 rows in 50 groups by 15 panes, on {kind}"
+    today("fill", ours, 50, 15), release("fill", theirs, 50, 15)
+    flush, old = today("flushes", ours, 50, 15, 0, 120), release("flushes", theirs, 50, 15, 0, 3)
+    record(
+        f"A flush of {work}", beside_release(flush["cpu"], old["cpu"]), verdict("30x", old["cpu"] >= 30 * flush["cpu"])
+    )
+    written = f"{flush['written'] / 1e6:.2f} MB written, for the release's {old['written'] / 1e6:.0f} MB"
+    record("", written, verdict("1 MB", flush["written"] <= 1e6))
+    both, old = today("flushes", ours, 50, 15, 120, 60, 1), release("flushes", theirs, 50, 15, 3, 3, 1)
+    record(
+        "That flush and a scrape", beside_release(both["cpu"], old["cpu"]), verdict("5x", old["cpu"] >= 5 * both["cpu"])
+    )
+    today("fill", wider := new_store(kind), 50, 150)
+    ratio = today("flushes", wider, 50, 150, 0, 120)["cpu"] / flush["cpu"]
+    record("That flush with 150 panes", f"{ratio:.2f} times the CPU", verdict("2 times", ratio <= 2))
+
+
+def test_a_large_state(record, today, new_store):
+    state = today("fill", store := new_store(), 500, 60)["state"]
+    load = today("flushes", store, 500, 60, 0, 120, 15)
+    work = f"500 groups by 60 panes, {state / 1e6:.0f} MB as bytes, with a scrape every 15 s"
+    figure = f"{load['cpu']:.0%} of a core, and {load['longest_scrape']:.1f} s for the longest scrape"
+    record(work, figure, verdict("keeps up", load["cpu"] < 1))
+    figure = f"{load['memory'] / 1e6:.0f} MB more memory at the peak, {load['memory'] / state:.1f} times the state"
+    record("", figure, verdict("3 times", load["memory"] <= 3 * state))
+
+
+def test_saving(record, today, release):
+    ours, theirs = (run("saving", "", 50, 15) for run in (today, release))
+    for call in ("to_bytes", "from_bytes"):
+        record(f"`{call}` of {ours['state'] / 1e6:.0f} MB", beside_release(ours[call], theirs[call]))
+
+
+def test_request_latency(record, today, release, new_store):
+    found = []
+    for run in (today, release):
+        run("fill", store := new_store(), 50, 15, 1)
+        found.append(run("latency", store, 50, 15, 15, 12))
+    parts = {
+        "request": "A request, 1,000 a second, beside those flushes and a scrape every 5 s",
+        "call": "Its call alone",
+    }
+    for part, work in parts.items():
+        ours, theirs = ("median {:.2f}, 99% {:.2f}, 99.9% {:.2f} ms".format(*np.multiply(f[part], 1000)) for f in found)
+        target = verdict("99.9% no worse", found[0][part][-1] <= found[1][part][-1])
+        record(work, f"{ours}; release 1.0.0: {theirs}", target)
+
+
+def test_eight_workers_with_kills(record, today, new_store):
+    """Both stores run at once, so 16 workers share the machine."""
+    stores = {kind: new_store(kind) for kind in ("SQLite", "Redis")}
+    for store in stores.values():
+        today("fill", store, 50, 15, 1)
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda store: today("workers", store, 50, 15, 8, 120, 5), stores.values()))
+    for kind, run in zip(stores, runs, strict=True):
+        record(
+            f"8 workers for 2 minutes on {kind}, with {run['kills']} kills",
+            f"{run['rows']:,} rows, {run['wrong']} lost or doubled; the longest flush took {run['longest_flush']:.2f} s",
+            verdict("all commit, and none lost or doubled", not run["wrong"]),
+        )
+    assert not any(run["wrong"] for run in runs)
+
+
+def test_scraping_a_store_that_hangs(record, tmp_path):
+    with RedisServer(tmp_path) as server, warmed("probabilities", server.url) as shared, server.frozen():
+        shared.update_one(1, 0.5)
+        start = time.perf_counter()
+        assert b"store_up 0.0" in generate_latest(Collector(shared))
+        seconds = time.perf_counter() - start
+    record("A scrape while Redis hangs", f"{seconds:.1f} s", verdict("5 s", seconds <= 5))

@@ -33,6 +33,8 @@ _LAG_HORIZON = 60.0
 _PIECE = 1 << 20
 _PIECES_PER_REQUEST = 4
 _KEYS_PER_REQUEST = 500
+_DAMAGED = "the store is damaged: some of its rows are missing. Restore it from a backup"
+_NEW_NAME: dict = {"versions": {}, "next_number": 0, "receipts": {}, "lag": (0, 0)}
 
 
 class SupersededError(BusyError):
@@ -125,8 +127,13 @@ class Contents:
         return self._indexes[version]
 
     def _stored_index(self, version: str) -> Index | None:
-        text = self._get([_index_key(version)]).get(_index_key(version))
-        return None if text is None else Index.from_json(text)
+        """As it is now, which may be later than the rest."""
+        values = self._get(["name", key := _index_key(version)])
+        if key in values:
+            return Index.from_json(values[key])
+        if "name" in values and version in json.loads(values["name"])["versions"]:
+            raise FormatError(_DAMAGED)
+        return None
 
     def create(self, version: str, accumulator: Accumulator, data: bytes) -> Index:
         """A new version that starts with this accumulator, whose bytes are `data`."""
@@ -174,9 +181,7 @@ class Contents:
                     fetched = self._fetch(wanted)
                 if (piece := fetched.pop(key, None)) is None:
                     if (current := self._stored_index(index.version)) is not None and blob in current.blobs():
-                        raise FormatError(
-                            "the store is damaged: some of its rows are missing. Restore it from a backup"
-                        )
+                        raise FormatError(_DAMAGED)
                     raise SupersededError("the store changed faster than it could be read")
                 pieces.append(piece)
             data = b"".join(pieces)
@@ -221,9 +226,6 @@ class Contents:
         texts = {"name": root} | {_index_key(version): vars(index) for version, index in self._indexes.items()}
         values = {key: json.dumps(value, separators=(",", ":")).encode() for key, value in texts.items()}
         return self._changes | values | {"tally": self.tally.to_json().encode()}
-
-
-_NEW_NAME: dict = {"versions": {}, "next_number": 0, "receipts": {}, "lag": (0, 0)}
 
 
 def _index_key(version: str) -> str:

@@ -33,6 +33,20 @@ def store(request, tmp_path):
 
 
 @pytest.fixture
+def path(tmp_path):
+    """A SQLite store, for what does not depend on the kind."""
+    return str(tmp_path / "metrics.db")
+
+
+@pytest.fixture
+def small_segments(monkeypatch):
+    """A few rows are enough to compact, to cut segments and to fill several pieces."""
+    monkeypatch.setattr("streammetrics._serving.compaction._SEGMENT_BYTES", 6000)
+    monkeypatch.setattr("streammetrics._serving.compaction._COST_OF_A_BLOB", 0)
+    monkeypatch.setattr("streammetrics._serving.contents._PIECE", 3000)
+
+
+@pytest.fixture
 def share():
     """Makes a `Shared` that flushes only when told to, and closes it after the test."""
     made = []

@@ -1,7 +1,9 @@
 """Real servers on loopback, and waiting for them."""
 
+import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -58,6 +60,15 @@ class RedisServer:
             return self.client.ping()
         except redis.AuthenticationError:
             return True
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """It takes connections, and never answers."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self._process.kill()

@@ -2,9 +2,11 @@
 
 import contextlib
 import logging
+import os
 import socket
 import sqlite3
 import threading
+import time
 import traceback
 import urllib.parse
 
@@ -157,6 +159,61 @@ def test_a_full_redis_loses_nothing(own_redis, share):
             shared.flush()
         own_redis.client.config_set("maxmemory", 0)
     assert stored(own_redis.url) == 3
+
+
+def test_a_state_larger_than_redis_takes_in_one_value(own_redis, share):
+    own_redis.client.config_set("proto-max-bulk-len", "1mb")
+    with share(sm.Binary("scores", max_bins=2**17), own_redis.url) as shared:
+        shared.update(np.arange(100_000) % 2, np.arange(100_000))
+    assert len(shared.snapshot().to_bytes()) > 2e6 and stored(own_redis.url) == 100_000
+
+
+def test_a_url_that_asks_for_decoded_replies(empty_redis, share):
+    url = f"{empty_redis.url}?decode_responses=True&encoding=ascii"
+    with share(sm.Binary(), url, "é") as shared:
+        add_three_rows(shared, "a")
+    assert (shared.compute().count, StoreReader(url).names()) == (3, ["é"])
+
+
+def test_sqlite_checkpoints_only_while_no_writer_can_commit(path, share, monkeypatch):
+    """Before 3.51.3, a commit at the start of another connection's checkpoint can be lost."""
+    connect, rival_could_write = sqlite3.connect, []
+
+    def on_statement(statement):
+        if "wal_checkpoint" in statement:
+            with contextlib.closing(connect(path, timeout=0)) as rival, contextlib.suppress(sqlite3.OperationalError):
+                rival_could_write.append(False)
+                rival.execute("BEGIN IMMEDIATE")
+                rival_could_write.append(True)
+
+    def traced(*arguments, **options):
+        (db := connect(*arguments, **options)).set_trace_callback(on_statement)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    shared, sizes = share(sm.Multiclass(300), path), []
+    for _ in range(20):  # each writes 720 kB, and compacts as much
+        checkpoints, before = len(rival_could_write), os.path.getsize(path)
+        shared.update_one(1, 1)
+        shared.flush()
+        sizes.append(os.path.getsize(f"{path}-wal"))
+        assert len(rival_could_write) > checkpoints or os.path.getsize(path) == before
+    assert len(rival_could_write) > 3 and not any(rival_could_write)
+    assert max(sizes) < 6e6 and stored(path) == 20
+
+
+def test_a_slow_store_says_so_in_the_log_and_to_every_worker(path, share, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "streammetrics")
+    monkeypatch.setattr("streammetrics._serving.flusher._SLOW_SECONDS", 0.05)
+    slow, other = share(sm.Binary(), path, flush_interval="1ms"), share(sm.Binary(), path)
+    commit = (transaction := sqlite_store._Transaction).commit
+    with monkeypatch.context() as patch:
+        patch.setattr(transaction, "commit", lambda *arguments: time.sleep(0.1) or commit(*arguments))
+        eventually(lambda: slow.update_one(1, 1) or "cannot keep up" in caplog.text)
+    eventually(lambda: "keeps up again" in caplog.text)
+    series = {family.name: family.samples[0].value for family in Collector(other).collect()}
+    assert series["model_flush_lag_seconds"] >= 0.1 and series["model_store_up"] == 1
+    assert caplog.text.count("cannot keep up") == 1
 
 
 def test_an_outage_is_logged_and_ridden_out(own_redis, share, caplog):

@@ -81,11 +81,6 @@ def test_every_task_joins_singly_and_in_batches_in_either_order(store, share, ca
     assert server.compute_groups()["eu", 1][key] == pytest.approx(expected(truth[1::2], prediction[1::2]))
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "metrics.db"
-
-
 def test_a_pair_counts_at_the_predictions_time(path, share):
     shared, now = share(sm.Regression(window=sm.TimeWindow("1h", step="1m")), path), time.time()
     shared.record_prediction("old", 100, time=now - 7200)

@@ -1,9 +1,14 @@
-"""Stores written in layout 1 open whole, and go on working, in every later release."""
+"""Stores written in each layout open whole, and go on working, in every later release."""
 
 import contextlib
+import itertools
 import json
+import os
 import shutil
+import signal
 import sqlite3
+import subprocess
+import sys
 import uuid
 
 import numpy as np
@@ -14,16 +19,34 @@ import streammetrics as sm
 from streammetrics._serving.join import LABEL, PREDICTION, Limits
 from streammetrics._serving.memory import MemoryJoin
 from streammetrics._serving.reading import StoreReader
-from tests.serving.layout_1.write import FOLDER, FOREVER, NOON, TEMPLATES, TOKEN, load_redis
+from tests.release import release_environment
+from tests.serving.layout_1.write import FOLDER, FOREVER, NOON, TEMPLATES, TOKEN, dump_redis, load_redis
+from tests.serving.layout_2.write import VERSIONS
+
+layout_1, layout_2 = (pytest.mark.parametrize("old_store", [number], indirect=True) for number in (1, 2))
+
+
+@pytest.fixture(params=[1, 2])
+def old_store(store, request):
+    folder = FOLDER.with_name(f"layout_{request.param}")
+    if "://" in store:
+        load_redis(request.getfixturevalue("empty_redis").client, json.loads((folder / "redis.json").read_text()))
+    else:
+        shutil.copy(folder / "store.sqlite", store)
+    return store
 
 
 @pytest.fixture
-def old_store(store, request):
+def dump(store, request):
+    """Gives all that the store holds."""
     if "://" in store:
-        load_redis(request.getfixturevalue("empty_redis").client, json.loads((FOLDER / "redis.json").read_text()))
-    else:
-        shutil.copy(FOLDER / "store.sqlite", store)
-    return store
+        return lambda: dump_redis(request.getfixturevalue("empty_redis").client)
+
+    def of_file():
+        with contextlib.closing(sqlite3.connect(store)) as db:
+            return [db.execute("PRAGMA user_version").fetchone(), *db.iterdump()]
+
+    return of_file
 
 
 @pytest.fixture
@@ -33,7 +56,7 @@ def resume(old_store, share):
 
 def test_every_name_reads_without_a_template(old_store):
     reader = StoreReader(old_store)
-    stored = {name: reader.read(name) for name in reader.names()}
+    stored = {name: reader.read(name) for name in reader.names() if name != "delivery"}
     assert {name: (pooled.compute().count, *status.values()) for name, (pooled, status) in stored.items()} == {
         "fraud": (5, 1, 73, 0, 1),
         "images": (0, 0, 1, 0, 0),
@@ -78,6 +101,129 @@ def test_every_kind_of_payload_keeps_its_values(resume):
     prices.record_label("a", [1.0, 1.0])
     prices.record_prediction("b", [11.0, 22.0])
     assert prices.compute()["mae"] == pytest.approx((0.5 + 3 + 1 + 2) / 4)
+
+
+@layout_2
+def test_versions_keep_their_rows_and_their_predictions(old_store, share):
+    old, new = (share(VERSIONS[each], old_store, "delivery", version=each, join_ttl=FOREVER) for each in VERSIONS)
+    assert old.versions() == ["old", "new"]
+    new.record_label(["waits", "new"], [0, 0])
+    assert dict(new.compute()) == {"mae": 3}
+    errors = np.array([*range(30), *-np.arange(30), 100, 7, 9])
+    assert dict(old.compute()) == pytest.approx({"mae": np.abs(errors).mean(), "over": (errors > 0).mean()})
+    assert [pane.count for _, pane in old.history(group="bike")] == [3] + [1] * 29
+
+
+@layout_1
+def test_reading_and_refusing_leave_layout_1_as_it_is(old_store, resume, dump):
+    before = dump()
+    with resume("fraud") as fraud:
+        assert (fraud.compute().count, fraud.join_status().pending, fraud.versions()) == (5, 73, [None])
+    with pytest.raises(sm.MergeError, match="task"):
+        sm.Shared(sm.Regression(), old_store, "fraud")
+    assert StoreReader(old_store).read("fraud").accumulator.compute().count == 5
+    assert dump() == before
+
+
+@layout_1
+def test_a_first_version_counts_the_labels_of_layout_1_where_they_belong(old_store, share):
+    new = share(sm.Binary("probabilities", threshold=0.2), old_store, "fraud", version="2", join_ttl=FOREVER)
+    new.record_label([31, 32], [1, 1])
+    assert (new.compute().count, new.versions()) == (0, [None, "2"])
+    result = StoreReader(old_store).read("fraud").accumulator.compute()
+    assert (result.count, result.fn) == (7, 3)
+
+
+# The process is killed at the nth statement or command of its first commit, or just after that.
+MIGRATING = """
+import itertools, os, signal, sqlite3, sys
+import redis
+import streammetrics as sm
+from tests.serving.layout_1.write import FOREVER, TEMPLATES
+
+shared = sm.Shared(TEMPLATES["fraud"], sys.argv[1], "fraud", flush_interval="1h", join_ttl=FOREVER)
+sm.Shared(TEMPLATES["fraud"], "spare.db").warm_up()
+for moment in map(int, sys.stdin):
+    if os.fork() == 0:
+        steps, connect, send = itertools.count(), sqlite3.connect, redis.Connection.send_packed_command
+
+        def step(*_):
+            if next(steps) == moment:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        def traced(*arguments, **options):
+            (db := connect(*arguments, **options)).set_trace_callback(step)
+            return db
+
+        def in_halves(connection, command, *arguments, **options):
+            data = b"".join(command)
+            for half in (data[: len(data) // 2], data[len(data) // 2 :]):
+                step()
+                send(connection, [half], check_health=False)
+
+        sqlite3.connect, redis.Connection.send_packed_command = traced, in_halves
+        shared.update_one(1, 0.5, group="eu")
+        shared.record_label(1, 1)
+        shared.flush()
+        os.kill(os.getpid(), signal.SIGUSR1)
+    print(os.wait()[1], flush=True)
+"""
+
+
+@layout_1
+def test_a_kill_at_any_moment_of_the_migration_leaves_layout_1(old_store, resume, dump, request, tmp_path):
+    before, command = dump(), [sys.executable, "-W", "ignore", "-c", MIGRATING, old_store]
+    environment = os.environ | {"PYTHONPATH": str(FOLDER.parents[2])}
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, cwd=tmp_path, env=environment) as process:
+        for moment in itertools.count(0, 1 if "://" in old_store else 3):
+            print(moment, file=process.stdin, flush=True)
+            if (status := int(process.stdout.readline())) != signal.SIGKILL:
+                break
+            if "://" in old_store:  # which would lapse by itself
+                request.getfixturevalue("empty_redis").client.delete("streammetrics:{fraud}:turn")
+            assert dump() == before
+    assert status == signal.SIGUSR1 and moment > 10
+    fraud = resume("fraud")
+    fraud.record_label(np.arange(70), np.arange(70) % 2)
+    assert fraud.join_status() == {"matched": 70, "pending": 4, "expired": 0, "duplicate": 3}
+    assert fraud.compute().count == 75
+
+
+OLD_WORKER = """
+import sys
+import streammetrics as sm
+
+assert not hasattr(sm.Shared, "versions")
+shared = sm.Shared(sm.Binary(), sys.argv[1], flush_interval="1h")
+for line in sys.stdin:
+    try:
+        print(eval(line), flush=True)
+    except sm.StreamMetricsError as error:
+        print(type(error).__name__, error, flush=True)
+"""
+
+
+def test_a_worker_of_release_1_is_refused_and_harms_nothing(store, share, dump, pytestconfig, tmp_path):
+    command, environment = [sys.executable, "-c", OLD_WORKER, store], release_environment(pytestconfig.cache)
+    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1, text=True, cwd=tmp_path, env=environment) as old:
+
+        def tell(code):
+            print(code, file=old.stdin, flush=True)
+            return old.stdout.readline()
+
+        work = "shared.update_one(1, 1), shared.record_prediction({0!r}, 1), shared.record_label({1!r}, 1)"
+        assert "Error" not in tell(work.format("a", "b") + ", shared.flush()")
+        new = share(sm.Binary(), store)
+        assert "Error" not in tell(work.format("c", "d") + ", shared.flush()")  # until the new one commits
+        new.record_label("a", 1)
+        new.flush()
+        after = dump()
+        assert "Error" not in tell(work.format("e", "c"))
+        for code in ("shared.flush()", "shared.compute()", "shared.close()", "sm.Shared(sm.Binary(), sys.argv[1])"):
+            assert (reply := tell(code)).startswith("FormatError") and "newer release" in reply
+        assert "its rows are lost" in old.communicate()[1]
+    assert dump() == after
+    assert (new.compute().count, new.join_status().pending) == (3, 3)
 
 
 def test_a_newer_layout_is_refused(old_store, request):

@@ -1,6 +1,7 @@
 """The collector's page, read back by Prometheus's own parser and linter."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from sklearn import metrics as reference
 import streammetrics as sm
 from streammetrics._serving.collector import with_join_status
 from streammetrics._serving.join import JoinStatus
+from streammetrics._serving.log import Notice
 from streammetrics.prometheus import Collector
 from tests.serving.servers import eventually, promtool_check
 
@@ -172,6 +174,103 @@ def test_a_store_in_trouble_does_not_break_the_scrape(own_redis, share):
         assert series(page(Collector(shared))) == {("model_store_up",): 0}
         own_redis.start()
         assert series(page(Collector(shared)))["model_rows_total",] == 2
+
+
+def test_a_scrape_does_not_wait_for_a_store_that_hangs(own_redis, share, monkeypatch):
+    monkeypatch.setattr("streammetrics._serving.scraping._FLUSH_LIMIT", 0.1)
+    monkeypatch.setattr("streammetrics._serving.scraping._READ_LIMIT", 0.2)
+    with share(sm.Binary(), f"{own_redis.url}?socket_timeout=600", flush_interval="10ms") as shared:
+        with own_redis.frozen():
+            shared.update_one(1, 1)
+            assert series(page(Collector(shared))) == {("model_store_up",): 0}
+            threads = len(sys._current_frames())
+            assert Collector(shared).collect()[0].samples[0].value == 0
+            eventually(lambda: len(sys._current_frames()) <= threads)  # scrapes leave no threads to pile up
+        assert eventually(lambda: series(page(Collector(shared))).get(("model_rows_total",))) == 1
+
+
+def weighted_counters(collector):
+    samples = [sample for family in collector.collect() if family.type == "counter" for sample in family.samples]
+    return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
+
+
+@pytest.mark.parametrize(("classes", "groups", "rows"), [(3, 5, 120), (1030, 1, 25)])
+def test_weighted_counters_fall_neither_between_workers_nor_at_a_compaction(path, share, classes, groups, rows):
+    """Each scrape has a new collector, as if it reached another worker. Most counts should stand still at each row."""
+    template, random, last = sm.Multiclass(classes, metrics=["accuracy"]), np.random.default_rng(0), {}
+    workers, plain = [share(template, path) for _ in range(3)], template.copy()
+    for _ in range(rows):
+        row = random.integers(3, size=2).tolist()
+        options = {"sample_weight": random.random(), "group": int(random.integers(groups)) or None}
+        plain.update_one(*row, **options)
+        (worker := workers[random.integers(3)]).update_one(*row, **options)
+        worker.flush()
+        counters = weighted_counters(Collector(workers[random.integers(3)]))
+        assert not [key for key in last if counters[key] < last[key]]
+        last = counters
+    assert [last["model_confusion_total", str(label), "tn"] for label in range(3)] == pytest.approx(
+        plain.compute().tn[:3]
+    )
+
+
+def test_a_collector_hides_a_fall_that_is_only_rounding_but_not_a_reset():
+    accumulator, random, last = sm.Multiclass(metrics=["accuracy"]), np.random.default_rng(0), {}
+    collector = Collector(accumulator)
+    for label in random.permutation(40).tolist():  # each new label changes the order in which the others are summed
+        accumulator.update([20] * 3, [label] * 3, sample_weight=random.random(3))
+        accumulator.update_one(100 - label, 100 - label, sample_weight=0.1)
+        accumulator.update_one(-label, -label, sample_weight=0.1)
+        for _ in range(2):
+            counters = weighted_counters(collector)
+            assert not [key for key in last if counters[key] < last[key]]
+            last = counters
+            accumulator.update_one(1000 + label, 1000 + label, sample_weight=0.1)
+            accumulator.update_one(-1000 - label, -1000 - label, sample_weight=0.1)
+    accumulator.reset()
+    accumulator.update_one(20, 0, sample_weight=0.5)
+    assert weighted_counters(collector)["model_confusion_total", "20", "fn"] == 0.5
+
+
+def test_every_metric_has_a_valid_series_of_its_own(path, share):
+    names = ["x.y", "x_y", "x_y_2", "p99_9", "sum_of_values", "rows", "rows_total", "x_total", "x_count", "group_mean"]
+    names += ["store_up", "join_pending", "flush_lag_seconds", "rows_created", "metric_rows_value"]
+    own = [sm.Derived(name, lambda r, value=value: value) for value, name in enumerate(names, 100)]
+    shared = share(sm.Summary(quantiles=[0.999], metrics=[*own, "mean", "sum", "p99.9"]), path)
+    shared.update_one(7, group="eu")
+    values = series(text := page(Collector(shared)))
+    promtool_check(text)
+    for labels in (1, 2):
+        assert sorted(v for key, v in values.items() if len(key) == labels and v >= 100) == [
+            *range(100, 100 + len(own))
+        ]
+    kept = ["mean", "sum_of_values", "p99_9", "rows_total", "store_up", "x_y", "x_y_2", "metric_x_total_value"]
+    assert [values[f"model_{name}",] for name in kept] == [7, 7, 7, 1, 1, 101, 102, 107]
+
+
+def test_a_derived_metric_that_raises_is_nan_and_logged(path, share, caplog, monkeypatch):
+    monkeypatch.setattr("streammetrics._serving.figures._failure", Notice())
+    shared = share(sm.Binary(metrics=["f1", sm.Derived("fussy", lambda r: {1: 0.5}[r.count])]), path)
+    shared.update([1, 1], [1, 1], group=["eu", "us"])
+    values = series(page(Collector(shared)))
+    assert math.isnan(values["model_fussy",]) and (values["model_group_fussy", "eu"], values["model_f1",]) == (0.5, 1)
+    assert "'fussy' is NaN in scrapes, because it raised KeyError" in caplog.text
+
+
+def test_a_worker_with_a_version_reports_the_newest_versions(store, share):
+    versions = [None, "too old", 'a"\\', "3", "4", "5", "6"]
+    workers = [
+        share(sm.Binary() if version != "4" else sm.Regression(), store, version=version) for version in versions
+    ]
+    for rows, worker in enumerate(workers, 1):
+        worker.update([1] * rows, [1] * rows, group="eu")
+        worker.flush()
+    values = series(text := page(Collector(workers[-1])))
+    promtool_check(text)
+    rows = {key[1]: value for key, value in values.items() if key[0] == "model_rows_total"}
+    assert rows == dict(zip(versions[2:], range(3, 8), strict=True))
+    assert (values["model_group_f1", "eu", "3"], values["model_mae", "4"], values["model_store_up", "6"]) == (1, 0, 1)
+    assert series(page(Collector(workers[1])))["model_rows_total", "too old"] == 2
+    assert b"version" not in page(Collector(workers[0]))
 
 
 def test_the_command_line_can_add_join_counts():
