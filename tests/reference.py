@@ -47,8 +47,8 @@ def of_labels(function, **options):
     return lambda s: function(s.y, s.predicted, sample_weight=s.w, **options)
 
 
-def of_values(function):
-    return lambda s: function(s.y, s.p, sample_weight=s.w)
+def of_values(function, **options):
+    return lambda s: function(s.y, s.p, sample_weight=s.w, **options)
 
 
 def ratio(function, **options):
@@ -85,6 +85,7 @@ def averages(*kinds):
         "precision": sk.precision_score,
         "recall": sk.recall_score,
         "f1": sk.f1_score,
+        "f2": partial(sk.fbeta_score, beta=2),
         "jaccard": jaccard,
         "specificity": specificity,
     }
@@ -108,6 +109,65 @@ def one_against_rest(function, average, s):
     classes = np.unique(s.y)
     values = [function(s.y == c, s.probabilities[:, c], sample_weight=s.w) for c in classes]
     return np.average(values, weights=[s.mean(s.y == c) for c in classes] if average == "weighted" else None)
+
+
+def micro(function):
+    def value(s):
+        cells = s.y if s.y.ndim == 2 else s.y[:, None] == all_classes(s)
+        return function(cells, s.probabilities, average="micro", sample_weight=s.w)
+
+    return value
+
+
+def roc(s):
+    return sk.roc_curve(s.y, s.p, sample_weight=s.w, drop_intermediate=False)[:2]
+
+
+def precision_recall(s):
+    return (rates[:-1] for rates in sk.precision_recall_curve(s.y, s.p, sample_weight=s.w)[:2])
+
+
+def recall_at_precision(least, s):
+    precision, recall = precision_recall(s)
+    return recall[precision >= least].max(initial=0)
+
+
+def precision_at_recall(least, s):
+    precision, recall = precision_recall(s)
+    return precision[recall >= least].max()
+
+
+def recall_at_fpr(most, s):
+    fpr, tpr = roc(s)
+    return tpr[fpr <= most].max()
+
+
+def eer(s):
+    fpr, tpr = roc(s)
+    closest = np.abs(fpr + tpr - 1).round(13).argmin()
+    return (fpr[closest] + 1 - tpr[closest]) / 2
+
+
+def of_probabilities(function):
+    def value(s):
+        labels = {"labels": all_classes(s)} if s.p.ndim == 2 else {}
+        return function(s.y, s.probabilities, sample_weight=s.w, **labels)
+
+    return value
+
+
+def each_column(function, of="p", **options):
+    def value(s):
+        pairs = zip(s.y.reshape(len(s.y), -1).T, getattr(s, of).reshape(len(s.y), -1).T, strict=True)
+        return np.mean([function(y, p, sample_weight=s.w, **options) for y, p in pairs])
+
+    return value
+
+
+def variance_weighted_r2(s):
+    if "baseline_mean" not in s.options:
+        return sk.r2_score(s.y, s.p, sample_weight=s.w, multioutput="variance_weighted")
+    return 1 - s.mean((s.y - s.p) ** 2).sum() / s.mean((s.y - s.options["baseline_mean"]) ** 2).sum()
 
 
 def covariance(s, a, b):
@@ -164,6 +224,17 @@ REFERENCE = {
         "log_loss": lambda s: sk.log_loss(s.y, s.probabilities, sample_weight=s.w),
         "brier": lambda s: sk.brier_score_loss(s.y, s.probabilities, sample_weight=s.w),
         "ece": lambda s: ece(s.probabilities, s.y, s.w),
+        "positive_rate": lambda s: s.mean(s.predicted),
+        "positive_likelihood_ratio": lambda s: of_labels(sk.class_likelihood_ratios)(s)[0],
+        "negative_likelihood_ratio": lambda s: of_labels(sk.class_likelihood_ratios)(s)[1],
+        "f2": ratio(sk.fbeta_score, beta=2),
+        "recall_at_precision_0.9": partial(recall_at_precision, 0.9),
+        "precision_at_recall_0.8": partial(precision_at_recall, 0.8),
+        "recall_at_fpr_0.01": partial(recall_at_fpr, 0.01),
+        "partial_auc_0.1": of_values(sk.roc_auc_score, max_fpr=0.1),
+        "eer": eer,
+        "d2_log_loss": of_probabilities(sk.d2_log_loss_score),
+        "d2_brier": of_probabilities(sk.d2_brier_score),
     },
     "Multiclass": {
         **AGREEMENT,
@@ -177,6 +248,13 @@ REFERENCE = {
         "roc_auc_macro": partial(one_against_rest, sk.roc_auc_score, "macro"),
         "roc_auc_weighted": partial(one_against_rest, sk.roc_auc_score, "weighted"),
         "average_precision_macro": partial(one_against_rest, sk.average_precision_score, "macro"),
+        "average_precision_weighted": partial(one_against_rest, sk.average_precision_score, "weighted"),
+        "roc_auc_micro": micro(sk.roc_auc_score),
+        "average_precision_micro": micro(sk.average_precision_score),
+        "linear_kappa": lambda s: of_labels(sk.cohen_kappa_score, weights="linear", labels=all_classes(s))(s),
+        "quadratic_kappa": lambda s: of_labels(sk.cohen_kappa_score, weights="quadratic", labels=all_classes(s))(s),
+        "d2_log_loss": of_probabilities(sk.d2_log_loss_score),
+        "d2_brier": of_probabilities(sk.d2_brier_score),
     },
     "Multilabel": {
         "subset_accuracy": of_labels(sk.accuracy_score),
@@ -184,6 +262,11 @@ REFERENCE = {
         **averages("macro", "micro", "weighted", "samples"),
         "roc_auc_macro": of_values(sk.roc_auc_score),
         "average_precision_macro": of_values(sk.average_precision_score),
+        "roc_auc_weighted": of_values(sk.roc_auc_score, average="weighted"),
+        "average_precision_weighted": of_values(sk.average_precision_score, average="weighted"),
+        "roc_auc_micro": micro(sk.roc_auc_score),
+        "average_precision_micro": micro(sk.average_precision_score),
+        "log_loss": each_column(sk.log_loss, "probabilities"),
     },
     "Regression": {
         "mae": of_values(sk.mean_absolute_error),
@@ -203,6 +286,13 @@ REFERENCE = {
         "msle": of_values(sk.mean_squared_log_error),
         "rmsle": of_values(sk.root_mean_squared_log_error),
         "median_ae": of_values(sk.median_absolute_error),
+        "pinball_0.9": of_values(sk.mean_pinball_loss, alpha=0.9),
+        "huber_1": lambda s: s.mean(special.huber(1, s.p - s.y)).mean(),
+        "poisson_deviance": each_column(sk.mean_poisson_deviance),
+        "gamma_deviance": each_column(sk.mean_gamma_deviance),
+        "tweedie_deviance_1.5": each_column(sk.mean_tweedie_deviance, power=1.5),
+        "r2_variance_weighted": variance_weighted_r2,
+        "d2_absolute_error": of_values(sk.d2_absolute_error_score),
     },
     "Summary": {
         "mean": lambda s: s.mean(s.y),

@@ -12,11 +12,17 @@ from streammetrics._tasks.interface import task_of
 from tests.reference import Sample, expected
 
 
+def every_key(accumulator):
+    """Those of its catalogue, and one of each family."""
+    task = task_of(accumulator)
+    return list(dict.fromkeys([*task.catalogue(), *(each.pattern.format(each.example) for each in task.families())]))
+
+
 def with_opt_ins(task):
     """A `metrics=` argument that takes in any metric added later."""
-    options = {"regression": {}, "summary": {}}.get(task, {"labels": (0, 1), "input": "logits"})
-    catalogue = task_of(getattr(sm, task.capitalize())(**options)).catalogue()
-    return ["default", *(name for name, metric in catalogue.items() if metric.opt_in)]
+    classifier = task in ("binary", "multiclass", "multilabel")
+    m = getattr(sm, task.capitalize())(**({"labels": (0, 1), "input": "logits"} if classifier else {}))
+    return ["default", *(name for name in every_key(m) if name not in m.compute())]
 
 
 @dataclass
@@ -46,6 +52,13 @@ class Scenario:
         y = (rng.random((n, classes) if self.task == "Multilabel" else n) < 0.4).astype(int)
         logits = (rng.normal(size=y.shape) + 1.5 * y - 0.7).round(2)  # rounded, so that there are ties
         return y, {"labels": (logits > 0).astype(int), "probabilities": special.expit(logits)}.get(kind, logits)
+
+    def perfect(self, y):
+        """The arguments after the truth, for a model that is always right."""
+        kind = self.options.get("input", "labels")
+        if self.task == "Multiclass" and kind != "labels":
+            y = y[:, None] == np.arange(self.options["labels"])
+        return () if self.task == "Summary" else ({"labels": y, "probabilities": y * 1.0}.get(kind, 60.0 * y - 30),)
 
     def check(self, result, data, weights=None, tolerance=1e-10, without=()):
         """The result must be scikit-learn's on these rows."""

@@ -7,20 +7,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from streammetrics._declarations.metric import Catalogue, Metric
+from streammetrics._declarations.metric import Catalogue, Family, Metric
+from streammetrics._declarations.spelling import NUMBER, canonical, nearest, spelt
 from streammetrics._errors import InputError, brief
-from streammetrics._settings.checks import several, suggestion
+from streammetrics._settings.checks import several
 from streammetrics._settings.windows import Decay
 
 if TYPE_CHECKING:
     from streammetrics._declarations.task import Task
 
 ALIASES = {"sensitivity": "recall"}
-#: Names from other libraries, for which the nearest spelling would be the wrong advice.
-_OTHER_NAMES = ALIASES | {"auroc": "roc_auc", "tpr": "recall", "tnr": "specificity", "iou": "jaccard"}
 #: Tables, alerts and the collector use these beside the metrics' names.
 _RESERVED = frozenset({"default", "count", "group", "start", "skipped", "late", "pending", "reference", *ALIASES})
-_NUMBER = r"(-?\d{1,16}(?:\.\d{1,16})?(?:e-?\d{1,3})?)"
 
 
 class UserMetric(ABC):
@@ -60,14 +58,29 @@ def absent_function(*arguments: Any) -> Any:
     raise NotImplementedError
 
 
+def user_metric(kind: str, name: str, function: Callable[..., Any], better: int = 0) -> UserMetric:
+    return UserMetric._kinds[kind](name, function, higher_is_better={1: True, -1: False, 0: None}[better])
+
+
 def stored_metrics(names: Any, users: Any, given: Any = ()) -> list[Any]:
     """A `metrics=` argument for what a file lists, with the functions of those that are `given`, and any new ones."""
-    own = {
-        name: UserMetric._kinds[kind](name, absent_function, higher_is_better={1: True, -1: False, 0: None}[better])
-        for name, kind, better in users
-    }
+    own = {name: user_metric(kind, name, absent_function, better) for name, kind, better in users}
     chosen = {name: own.get(name, name) for name in names}
     return list((chosen | {getattr(metric, "name", metric): metric for metric in several(given)}).values())
+
+
+class Chosen(dict[str, Metric]):
+    """Metrics by the keys that were asked for. Any other spelling of a built-in one finds it too."""
+
+    def __init__(self, metrics: Catalogue, asked: dict[str, Any]) -> None:
+        super().__init__(metrics)
+        self._built_in = {canonical(key): metric for key, metric in metrics.items() if isinstance(asked[key], str)}
+
+    def __missing__(self, key: str) -> Metric:
+        return self._built_in[canonical(key)]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or (isinstance(key, str) and canonical(key) in self._built_in)
 
 
 def choose(task: Task, requested: Any) -> tuple[Catalogue, dict[str, Any]]:
@@ -92,39 +105,46 @@ def choose(task: Task, requested: Any) -> tuple[Catalogue, dict[str, Any]]:
         asked |= {name: name for name in found if name not in asked}
     if not asked:
         raise InputError("metrics is empty. Name at least one, or pass None for the defaults")
-    return chosen, asked
+    return Chosen(chosen, asked), asked
 
 
-def find(task: Task, available: Catalogue, name: Any) -> Metric | None:
-    if not isinstance(name, str) or name in available:
-        return available.get(name) if isinstance(name, str) else None
+def find(task: Task, available: Catalogue, name: str) -> Metric | None:
+    if (metric := available.get(name) or available.get(canonical(name))) is not None:
+        return metric
+    family, number = _family_of(task, name)
+    return family.make(number)._replace(opt_in=True) if family and family.allows(number) else None
+
+
+def _family_of(task: Task, name: str) -> tuple[Family | None, float]:
     for family in task.families():
-        if found := re.fullmatch(family.pattern.format(_NUMBER), name):
-            if not family.low <= float(found[1]) <= family.high:
-                raise InputError(f"the number in {name!r} must be from {family.low:g} to {family.high:g}")
-            return family.make(float(found[1]))._replace(opt_in=True)
-    return None
+        if found := re.fullmatch(family.pattern.format(NUMBER), name):
+            return family, float(found[1])
+    return None, 0.0
 
 
 def why_absent(task: Task, name: Any) -> str:
     """What to change so that the task has the metric."""
-    available = task.catalogue()
-    if isinstance(name, str) and isinstance(task.asked.get(name), UserMetric):
+    available, text = task.catalogue(), str(name)[:100]
+    if isinstance(task.asked.get(text), UserMetric):
         return f"{name!r} was loaded without its function. Give it back, as in load(path, metrics=[...])"
-    try:
-        metric = find(task, available, name)
-    except InputError as error:
-        return str(error)
-    if metric is not None:
+    if (metric := find(task, available, text)) is not None:
         if isinstance(task.settings.window, Decay) and metric.extreme:
             return f"{name!r} is an extreme, which cannot decay. Use a RowWindow or a TimeWindow for it"
         return f"{name!r} is not kept. Ask for it when making the accumulator: metrics=['default', {name!r}]"
-    if advice := task.advice(str(name)[:100]):
+    if family := _family_of(task, text)[0]:
+        return f"the number in {name!r} must be {family.rule}"
+    if advice := task.advice(text):
         return advice
-    spelled_our_way = re.sub("|".join(_OTHER_NAMES), lambda found: _OTHER_NAMES[found[0]], str(name)[:100].lower())
-    keys = [
-        *dict.fromkeys([*available, *task.asked]),
-        *(family.pattern.format("<number>") for family in task.families()),
+    keys = list(dict.fromkeys([*available, *task.asked, *_with_number_of(text, task)]))
+    meant = nearest(text, keys)
+    advice = f"Did you mean {meant!r}?" if meant else f"The metrics are: {', '.join(keys)}"
+    return f"there is no {task.name} metric {brief(name)}. {advice}"
+
+
+def _with_number_of(name: str, task: Task) -> list[str]:
+    """A key of each family: with the number that ends the name if it allows that, and else with a usual one."""
+    found = re.search(f"[_@]{NUMBER}$", name)
+    return [
+        family.pattern.format(found[1] if found and family.allows(float(found[1])) else spelt(family.example))
+        for family in task.families()
     ]
-    advice = suggestion(spelled_our_way, keys) or f". The metrics are: {', '.join(keys)}"
-    return f"there is no {task.name} metric {brief(name)}{advice}"

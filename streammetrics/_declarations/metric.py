@@ -124,10 +124,13 @@ Catalogue: TypeAlias = dict[str, Metric]
 
 
 class Family(NamedTuple):
-    """Opt-in metrics whose key holds a number, which lies from `low` to `high`."""
+    """Opt-in metrics whose key holds a number."""
 
     #: The key, with {} for the number.
     pattern: str
     make: Callable[[float], Metric]
-    low: float
-    high: float
+    #: A usual number, for suggestions.
+    example: float
+    allows: Callable[[float], bool] = lambda number: 0 <= number <= 1
+    #: The same in words.
+    rule: str = "from 0 to 1"

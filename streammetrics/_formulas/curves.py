@@ -7,13 +7,17 @@ place of any weight that a decayed sketch left out, and the extremes of both giv
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from streammetrics._declarations.metric import Interval
 from streammetrics._formulas import intervals
-from streammetrics._formulas.outcomes import Outcomes, divide
+from streammetrics._formulas.outcomes import RATIOS, Outcomes, divide
 from streammetrics._statistics.bins import Bins
+
+#: A rate this near a limit has reached it, so that the rounding of summed weights cannot move a threshold.
+_SLACK = 1e-13
 
 
 class Curve:
@@ -42,6 +46,39 @@ class Curve:
         """False and true positive rates, from (0, 0) on."""
         fpr, tpr = np.append(0.0, self.fp), np.append(0.0, self.tp)
         return fpr / (self.negatives or math.nan), tpr / (self.positives or math.nan)
+
+    def points(self) -> Outcomes:
+        """`outcomes`, after those of a threshold above every score."""
+        return _along(self.negative, self.positive)
+
+    def extreme_points(self, best: bool) -> Outcomes:
+        """Those of the best or the worst order that the rows may have: one class, any known tie, then the other."""
+        none = np.zeros_like(self.negative)
+        negative = np.stack([none, self.tied_negative, self.negative - self.tied_negative], axis=1)
+        positive = np.stack([self.positive - self.tied_positive, self.tied_positive, none], axis=1)
+        negatives, positives = self.bins.left_out
+        if best:
+            return _along(np.r_[0, negative.ravel(), negatives], np.r_[positives, positive.ravel(), 0])
+        return _along(np.r_[negatives, negative[:, ::-1].ravel(), 0], np.r_[0, positive[:, ::-1].ravel(), positives])
+
+
+def _along(negative: np.ndarray, positive: np.ndarray) -> Outcomes:
+    fp, tp = np.append(0.0, negative.cumsum()), np.append(0.0, positive.cumsum())
+    return Outcomes(fp[-1] - fp, fp, tp[-1] - tp, tp)
+
+
+def pooled(tables: Sequence[Bins]) -> Curve:
+    """Of several columns' rows together, in the bins of the coarsest."""
+    shift = max(table.shift for table in tables)
+    every = np.concatenate([table.keys for table in tables]) >> np.uint64(shift) << np.uint64(shift)
+    keys, places = np.unique(every, return_inverse=True)
+    each = np.concatenate([table.weights for table in tables], axis=1)
+    tied = weights = np.stack([np.bincount(places, row, len(keys)) for row in each])
+    if shift:  # two ties in one bin may be of different scores, so only the heaviest stays known
+        ties = np.concatenate([table.tied for table in tables], axis=1)
+        tied = ties[:, np.lexsort((ties.sum(axis=0), places))[np.bincount(places).cumsum() - 1]]
+    left_out = np.sum([table.left_out for table in tables], axis=0).tolist()
+    return Curve(Bins(keys, weights, shift, tables[0].mirrored, left_out, tied))
 
 
 def _midpoints(rates: np.ndarray) -> np.ndarray:
@@ -116,6 +153,63 @@ def ks_bounds(r: Curve) -> Interval:
     ahead = np.maximum(tpr[1:] - fpr[:-1], fpr[1:] - tpr[:-1]) - np.minimum(tied_fpr, tied_tpr)
     widest = max(float(ahead.max()), ks(r))
     return _padded(ks(r) - r.share_left_out(), widest + r.share_left_out())
+
+
+def _rate(name: str, o: Outcomes, undefined: float | None = None) -> np.ndarray:
+    return divide(*RATIOS[name](o), undefined)
+
+
+def recall_at_precision(o: Outcomes, least: float) -> float:
+    return float((_rate("recall", o) * (_rate("precision", o, 0.0) >= least - _SLACK)).max())
+
+
+def precision_at_recall(o: Outcomes, least: float) -> float:
+    return float(_rate("precision", o, 0.0)[_rate("recall", o) >= least - _SLACK].max()) if o.tp[-1] else math.nan
+
+
+def recall_at_fpr(o: Outcomes, most: float) -> float:
+    return float(_rate("recall", o)[_rate("fpr", o) <= most + _SLACK].max()) if o.fp[-1] else math.nan
+
+
+def partial_auc(o: Outcomes, most: float) -> float:
+    """The area up to a false positive rate, on McClish's scale: chance is 0.5, and the best is 1."""
+    fpr, tpr = _rate("fpr", o), _rate("recall", o)
+    widths = np.diff(np.minimum(fpr, most))
+    heights = tpr[:-1] + np.diff(tpr) * divide(widths, np.diff(fpr), 0.0) / 2
+    mean, by_chance = float((widths / most * heights).sum()), most / 2
+    return min((1 + (mean - by_chance) / (1 - by_chance)) / 2, 1.0)
+
+
+def bounds_by_order(r: Curve, formula: Callable[[Outcomes], float]) -> Interval:
+    """For a formula of `points` that cannot fall when a positive row moves ahead of a negative one."""
+    value = formula(r.points())
+    if r.bins.exact or math.isnan(value):
+        return value, value
+    return _padded(min(value, formula(r.extreme_points(False))), max(value, formula(r.extreme_points(True))))
+
+
+def eer(r: Curve) -> float:
+    """The equal error rate: the mean of the two error rates, at the highest threshold where they are closest."""
+    fpr, tpr = r.rates()
+    gaps = np.abs(fpr - (1 - tpr))
+    closest = np.argmax(gaps <= gaps.min() + _SLACK)
+    return float(fpr[closest] + (1 - tpr[closest])) / 2
+
+
+def eer_bounds(r: Curve) -> Interval:
+    if not r.has_both or r.bins.exact:
+        return eer(r), eer(r)
+    (fpr, tpr), doubt = r.rates(), r.share_left_out()
+    # A threshold inside a bin is within the bin's loose weight of one of its ends. So each end has a box of rates.
+    wide = np.tile(r.negative - r.tied_negative, 2) / r.negatives
+    tall = np.tile(r.positive - r.tied_positive, 2) / r.positives
+    least_fpr = np.append(fpr[:-1], fpr[1:] - wide[: len(r.fp)])
+    most_fnr = 1 - np.append(tpr[:-1], tpr[1:] - tall[: len(r.tp)])
+    # The closest threshold is at least as close as the closest of the ends.
+    reach = np.abs(fpr - (1 - tpr)).min() + 2 * (doubt + _SLACK)
+    near = (least_fpr - most_fnr <= reach) & (least_fpr + wide - (most_fnr - tall) >= -reach)
+    lowest, highest = (least_fpr + most_fnr - tall)[near].min(), (least_fpr + wide + most_fnr)[near].max()
+    return _padded(float(lowest - doubt) / 2, float(highest + doubt) / 2)
 
 
 def _padded(low: float, high: float) -> Interval:

@@ -93,6 +93,15 @@ def of_loss(mean: float, mean_square: float, size: float, level: float) -> Inter
     return mean / stretch, mean * stretch
 
 
+def of_share(mean: float, mean_square: float, size: float, level: float) -> Interval:
+    """For values from 0 to 1: Wilson's, for as many rows as would give a share the variance of their mean."""
+    if size < 2 - 1e-9:
+        return 0.0, 1.0
+    mean, variance = min(mean, 1.0), mean_square - mean * mean
+    rows = (size - 1) * mean * (1 - mean) / variance if variance > 1e-13 * mean and mean < 1 else size
+    return wilson_at(mean, rows, student_quantile(level, size - 1))
+
+
 def mean_of(parts: list[Interval]) -> Interval:
     """The mean of several intervals, which is wide enough however they are correlated."""
     lows, highs = zip(*parts, strict=True)

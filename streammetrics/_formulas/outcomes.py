@@ -91,6 +91,25 @@ def cohen_kappa(o: Outcomes, total: Callable[[Any], Any] = _same) -> Any:
     return divide(2 * total(o.tp * o.tn - o.fp * o.fn), chance)
 
 
+def weighted_kappa(matrix: np.ndarray, power: int) -> float:
+    """Cohen's, where a mistake costs the distance between the two classes' positions, to this power."""
+    shares, positions = matrix / matrix.sum(), np.arange(len(matrix), dtype=np.float64)
+    costs = np.abs(positions[:, None] - positions) ** power
+    return 1 - divide(float((costs * shares).sum()), float(shares.sum(axis=1) @ costs @ shares.sum(axis=0)))
+
+
+def entropy(supports: np.ndarray) -> float:
+    """The log loss of always predicting these classes' shares."""
+    shares = supports[supports > 0] / supports.sum()
+    return float(-(shares * np.log(shares)).sum())
+
+
+def impurity(supports: np.ndarray) -> float:
+    """Gini's, which is the Brier score of doing so. As that score is, it is halved for two classes."""
+    shares = supports / supports.sum()
+    return float((shares * (1 - shares)).sum()) / (2 if len(shares) == 2 else 1)
+
+
 def balanced_accuracy(o: Outcomes) -> Any:
     """Of a binary task: the mean recall of the classes that occur."""
     recall, specificity = divide(*RATIOS["recall"](o)), divide(*RATIOS["specificity"](o))

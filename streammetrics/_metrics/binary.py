@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from streammetrics._declarations.metric import (
     CORRELATION,
     HIGHER,
     LOWER,
+    MAGNITUDE,
     NEITHER,
     SHARE,
     Catalogue,
     Columns,
+    Family,
     Interval,
     Metric,
     Need,
@@ -23,9 +26,19 @@ from streammetrics._declarations.metric import (
 from streammetrics._formulas import curves
 from streammetrics._formulas.binary_losses import log_losses, sigmoid, squared_misses
 from streammetrics._formulas.curves import Curve
-from streammetrics._formulas.outcomes import AGREEMENTS, RATIOS, Outcomes, divide, ratio_interval
-from streammetrics._metrics.common import calibration_error, proportion
-from streammetrics._metrics.users import row_mean
+from streammetrics._formulas.outcomes import (
+    AGREEMENTS,
+    RATIOS,
+    Outcomes,
+    Ratio,
+    divide,
+    entropy,
+    fbeta,
+    impurity,
+    ratio_interval,
+)
+from streammetrics._metrics.common import calibration_error, decides, f_scores, proportion, skill
+from streammetrics._metrics.users import derived, row_mean
 from streammetrics._settings.settings import Settings
 from streammetrics._statistics.sketch import Sketch
 
@@ -50,9 +63,12 @@ def curve(s: Snapshot) -> Curve:
     return Curve(s["sketch"].bins(s.slot))
 
 
+def _of_ratio(ratio: Ratio) -> Metric:
+    return Metric(lambda s: divide(*ratio(outcomes(s)), s.settings.zero_division))
+
+
 def _ratio(name: str) -> Metric:
-    return Metric(
-        lambda s: divide(*RATIOS[name](outcomes(s)), s.settings.zero_division),
+    return _of_ratio(RATIOS[name])._replace(
         interval=lambda s, level: ratio_interval(name, outcomes(s), squares(s), level),
         better=LOWER if name in ("fpr", "fnr") else HIGHER,
     )
@@ -65,6 +81,15 @@ def _agreement(name: str) -> Metric:
 def _baseline_accuracy(s: Snapshot) -> float:
     o = outcomes(s)
     return max(o.tp + o.fn, o.tn + o.fp) / ((o.tp + o.fn) + (o.tn + o.fp))
+
+
+def _positive_rate(s: Snapshot) -> float:
+    o = outcomes(s)
+    return (o.tp + o.fp) / ((o.tp + o.fp) + (o.tn + o.fn))
+
+
+def _supports(s: Snapshot) -> np.ndarray:
+    return matrix(s).sum(axis=1)
 
 
 def _delong(s: Snapshot, level: float) -> Interval:
@@ -80,6 +105,15 @@ def _of_curve(value: Callable[[Curve], float], bounds: Callable[[Curve], Interva
     return Metric(lambda s: value(curve(s)), (SKETCH,), bounds=lambda s: bounds(curve(s)))
 
 
+def _of_points(pattern: str, formula: Callable[[Outcomes, float], float], example: float, *rule: Any) -> Family:
+    def make(limit: float) -> Metric:
+        return _of_curve(
+            lambda r: formula(r.points(), limit), lambda r: curves.bounds_by_order(r, lambda o: formula(o, limit))
+        )
+
+    return Family(pattern, make, example, *rule)
+
+
 def probabilities(c: Columns) -> np.ndarray:
     return sigmoid(c["score"]) if c.settings.input == "logits" else c["score"]
 
@@ -90,22 +124,47 @@ AT_THRESHOLD: Catalogue = {
     "baseline_accuracy": proportion(_baseline_accuracy, better=NEITHER),
     **{name: _ratio(name) for name in RATIOS},
     **{name: _agreement(name) for name in AGREEMENTS},
+    "positive_rate": proportion(_positive_rate, opt_in=True, better=NEITHER),
+    "positive_likelihood_ratio": derived(
+        lambda r: (r.tp / (r.tp + r.fn)) / (r.fp / (r.fp + r.tn)), opt_in=True, limits=MAGNITUDE
+    ),
+    "negative_likelihood_ratio": derived(
+        lambda r: (r.fn / (r.tp + r.fn)) / (r.tn / (r.fp + r.tn)), opt_in=True, better=LOWER, limits=MAGNITUDE
+    ),
 }
 _OF_SCORES: Catalogue = {
     "roc_auc": _of_curve(curves.roc_auc, curves.roc_auc_bounds)._replace(interval=_delong),
     "average_precision": _of_curve(curves.average_precision, curves.average_precision_bounds),
     "ks": _of_curve(curves.ks, curves.ks_bounds),
+    "eer": _of_curve(curves.eer, curves.eer_bounds)._replace(opt_in=True, better=LOWER),
 }
+_LOG_LOSS = row_mean("log_loss", lambda c: log_losses(c["score"], c["actual"], c.settings.input == "logits"))
+_BRIER = row_mean("brier", lambda c: squared_misses(c["confidence"], c["actual"]))
 _OF_PROBABILITIES: Catalogue = {
-    "log_loss": row_mean("log_loss", lambda c: log_losses(c["score"], c["actual"], c.settings.input == "logits")),
-    "brier": row_mean("brier", lambda c: squared_misses(c["confidence"], c["actual"])),
+    "log_loss": _LOG_LOSS,
+    "brier": _BRIER,
     "ece": calibration_error("actual", {}),
+    "d2_log_loss": skill(_LOG_LOSS, lambda s: entropy(_supports(s))),
+    "d2_brier": skill(_BRIER, lambda s: impurity(_supports(s))),
 }
+_FAMILIES_OF_SCORES = [
+    _of_points("recall_at_precision_{}", curves.recall_at_precision, 0.9),
+    _of_points("precision_at_recall_{}", curves.precision_at_recall, 0.8),
+    _of_points("recall_at_fpr_{}", curves.recall_at_fpr, 0.01),
+    _of_points("partial_auc_{}", curves.partial_auc, 0.1, lambda fpr: 0 < fpr <= 1, "above 0 and at most 1"),
+]
 
 
 def catalogue(settings: Settings) -> Catalogue:
     return {
-        **(AT_THRESHOLD if settings.input != "scores" or settings.threshold is not None else {}),
+        **(AT_THRESHOLD if decides(settings) else {}),
         **(_OF_SCORES if settings.input != "labels" else {}),
         **(_OF_PROBABILITIES if settings.input in ("probabilities", "logits") else {}),
     }
+
+
+def families(settings: Settings) -> list[Family]:
+    return [
+        *([f_scores("", lambda beta: _of_ratio(fbeta(beta)))] if decides(settings) else []),
+        *(_FAMILIES_OF_SCORES if settings.input != "labels" else []),
+    ]

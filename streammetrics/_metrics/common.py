@@ -3,16 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from streammetrics._declarations.metric import LOWER, Catalogue, Interval, Metric, Need, Recipe, Snapshot
-from streammetrics._formulas import intervals
+from streammetrics._declarations.metric import (
+    LOWER,
+    SKILL,
+    Catalogue,
+    Columns,
+    Family,
+    Interval,
+    Metric,
+    Need,
+    Recipe,
+    Snapshot,
+    once,
+)
+from streammetrics._formulas import curves, intervals
 from streammetrics._formulas.curves import Curve
-from streammetrics._formulas.outcomes import PER_CLASS, RATIOS, Outcomes, Ratio, average, divide
-from streammetrics._statistics.sums import Calibration
+from streammetrics._formulas.outcomes import PER_CLASS, RATIOS, Outcomes, Ratio, average, divide, fbeta
+from streammetrics._metrics.users import OfMean
+from streammetrics._settings.settings import Settings
+from streammetrics._statistics.bins import Bins
+from streammetrics._statistics.sums import Calibration, Sums
+
+
+def decides(settings: Settings) -> bool:
+    """Whether a binary or multilabel row has a predicted class. Scores have no threshold unless given one."""
+    return settings.input != "scores" or settings.threshold is not None
 
 
 def proportion(value: Callable[[Snapshot], float], *needs: Need, **options: Any) -> Metric:
@@ -27,6 +47,36 @@ def transformed(metric: Metric, rising: Callable[[float], float]) -> Metric:
         return rising(low), rising(high)
 
     return metric._replace(value=lambda s: rising(metric.value(s)), interval=interval, part=None)
+
+
+def ratio_of_sums(
+    name: str, terms: Callable[[Columns], tuple[np.ndarray, np.ndarray]], method: OfMean, **options: Any
+) -> Metric:
+    """A mean over things of which rows have different numbers. `terms` gives each row's total, and that number."""
+
+    def recipe(c: Columns) -> np.ndarray:
+        total, number = terms(c)
+        return np.stack([total, number, total + number]).T  # the squares of the last show how the two vary together
+
+    def value(s: Snapshot) -> float:
+        return divide(*s.read(name)[0, :2].tolist())
+
+    def interval(s: Snapshot, level: float) -> Interval:
+        (_, number, _), (totals, numbers, both) = (s.read(name) / s.totals.weight).tolist()
+        mean, products = value(s), (both - totals - numbers) / 2
+        variance = divide(totals - 2 * mean * products + mean * mean * numbers, number * number)
+        return method(mean, mean * mean + variance, s.totals.effective_rows, level) if number else intervals.UNDEFINED
+
+    return Metric(value, (Need(name, lambda _: Sums(name, 3), {name: recipe}),), interval, **options)
+
+
+def skill(loss: Metric, baseline: Callable[[Snapshot], float]) -> Metric:
+    """D²: the share of a baseline's loss that the model does away with."""
+    return Metric(lambda s: 1 - divide(loss.value(s), baseline(s)), loss.needs, opt_in=True, limits=SKILL)
+
+
+def f_scores(suffix: str, make: Callable[[float], Metric]) -> Family:
+    return Family("f{}" + suffix, make, 2, lambda beta: beta >= 0, "0 or more")
 
 
 def calibration_error(outcome: str, recipes: dict[str, Recipe]) -> Metric:
@@ -68,24 +118,49 @@ def class_averages(averaged: Callable[[Snapshot, str], Outcomes], *needs: Need) 
     }
 
 
-def curve_average(
-    sketch: Need,
-    value: Callable[[Curve], float],
-    bounds: Callable[[Curve], Interval],
-    weight: Callable[[Curve], float],
-    undefined: float = math.nan,
-) -> Metric:
-    """A one-against-the-rest ranking metric, averaged over classes. A class of weight 0 is left out."""
+def f_averages(averaged: Callable[[Snapshot, str], Outcomes], *needs: Need) -> list[Family]:
+    def family(how: str) -> Family:
+        return f_scores(f"_{how}", lambda beta: class_average(fbeta(beta), how, averaged, *needs))
 
-    def mean(s: Snapshot, measure: Callable[[Curve], Interval]) -> Interval:
-        low = high = total = 0.0
-        for column in np.flatnonzero(classes_but(s.labels, s.settings.exclude_labels)).tolist():
-            curve = Curve(s["sketch"].bins(s.slot, column))
-            if share := weight(curve):
-                own = [undefined if math.isnan(end) else end for end in measure(curve)]
-                low, high, total = low + share * own[0], high + share * own[1], total + share
-        return divide(low, total), divide(high, total)
+    return [family(how) for how in ("macro", "micro", "weighted")]
 
-    return Metric(
-        lambda s: mean(s, lambda r: (value(r), 0.0))[0], (sketch,), bounds=lambda s: mean(s, bounds), opt_in=True
-    )
+
+def _counted_bins(s: Snapshot) -> Iterator[Bins]:
+    columns = np.flatnonzero(classes_but(s.labels, s.settings.exclude_labels)).tolist()
+    return (s["sketch"].bins(s.slot, column) for column in columns)
+
+
+@once
+def _pooled_curve(s: Snapshot) -> Curve:
+    return curves.pooled(list(_counted_bins(s)))
+
+
+def curve_averages(sketch: Need, every_class: bool) -> Catalogue:
+    """The one-against-the-rest ranking metrics. Unless `every_class`, a macro average is over those with true rows."""
+
+    def averages(
+        name: str, value: Callable[[Curve], float], bounds: Callable[[Curve], Interval], undefined: float
+    ) -> Catalogue:
+        def mean(s: Snapshot, measure: Callable[[Curve], Interval], weighted: bool) -> tuple[float, float, float]:
+            """Of both ends, and then how far the weight in no bin could move the classes' shares."""
+            sums = np.zeros(4)
+            for curve in map(Curve, _counted_bins(s)):
+                if share := curve.positives if weighted else every_class or curve.positives > 0:
+                    low, high = (undefined if math.isnan(end) else end for end in measure(curve))
+                    sums += share * low, share * high, weighted * curve.bins.left_out[1], share
+            low, high, doubt, total = sums.tolist()
+            return divide(low, total), divide(high, total), divide(doubt, total)
+
+        def over_classes(weighted: bool) -> Metric:
+            def mean_bounds(s: Snapshot) -> Interval:
+                low, high, doubt = mean(s, bounds, weighted)
+                return max(low - doubt, 0.0), min(high + doubt, 1.0)
+
+            return Metric(lambda s: mean(s, lambda r: (value(r), 0.0), weighted)[0], bounds=mean_bounds)
+
+        micro = Metric(lambda s: value(_pooled_curve(s)), bounds=lambda s: bounds(_pooled_curve(s)))
+        return {f"{name}_macro": over_classes(False), f"{name}_weighted": over_classes(True), f"{name}_micro": micro}
+
+    metrics = averages("roc_auc", curves.roc_auc, curves.roc_auc_bounds, math.nan)
+    metrics |= averages("average_precision", curves.average_precision, curves.average_precision_bounds, 0.0)
+    return {key: metric._replace(needs=(sketch,), opt_in=True) for key, metric in metrics.items()}

@@ -8,17 +8,28 @@ import numpy as np
 
 from streammetrics._declarations.metric import CORRELATION, NEITHER, Catalogue, Columns, Metric, Need, Snapshot, once
 from streammetrics._errors import InputError
-from streammetrics._formulas import curves, wide_rows
-from streammetrics._formulas.outcomes import RATIOS, Outcomes, cohen_kappa, divide, mcc
+from streammetrics._formulas import wide_rows
+from streammetrics._formulas.outcomes import (
+    RATIOS,
+    Outcomes,
+    cohen_kappa,
+    divide,
+    entropy,
+    impurity,
+    mcc,
+    weighted_kappa,
+)
 from streammetrics._metrics.common import (
     calibration_error,
     class_averages,
     counted_in,
-    curve_average,
+    curve_averages,
+    f_averages,
     proportion,
+    skill,
     transformed,
 )
-from streammetrics._metrics.users import row_mean
+from streammetrics._metrics.users import derived, row_mean
 from streammetrics._settings.settings import Settings
 from streammetrics._statistics.counts import LARGEST_MATRIX, Counts
 from streammetrics._statistics.sketch import Sketch
@@ -101,9 +112,21 @@ def _balanced_accuracy(s: Snapshot) -> float:
     return float(np.nanmean(divide(*RATIOS["recall"](outcomes(s)))))
 
 
+def _supports(s: Snapshot) -> np.ndarray:
+    return outcomes(s).tp + outcomes(s).fn
+
+
 def _baseline_accuracy(s: Snapshot) -> float:
-    support = outcomes(s).tp + outcomes(s).fn
-    return float(support.max() / support.sum())
+    return float(_supports(s).max() / _supports(s).sum())
+
+
+def _ordinal_kappa(power: int) -> Metric:
+    """It is undefined once more labels have been learned than a matrix is kept for."""
+    return derived(
+        lambda r: weighted_kappa(r.confusion_matrix(), power) if len(r.labels) <= LARGEST_MATRIX else math.nan,
+        opt_in=True,
+        limits=CORRELATION,
+    )
 
 
 def _top_k(position: int) -> Metric:
@@ -141,28 +164,27 @@ _OF_LABELS: Catalogue = {
 }
 #: Over all classes, every miss is one false positive and one false negative. So these equal accuracy.
 _AS_ACCURACY = dict.fromkeys(("precision_micro", "recall_micro", "f1_micro"), _ACCURACY)
-_LOG_LOSS = row_mean("log_loss", _log_losses)
+OF_MATRIX: Catalogue = {"linear_kappa": _ordinal_kappa(1), "quadratic_kappa": _ordinal_kappa(2)}
+_LOG_LOSS, _BRIER = row_mean("log_loss", _log_losses), row_mean("brier", _brier, opt_in=True)
 _OF_PROBABILITIES: Catalogue = {
     "log_loss": _LOG_LOSS,
     "perplexity": transformed(_LOG_LOSS, lambda loss: math.inf if loss > 709.78 else math.exp(loss)),
     "ece": calibration_error(
         "correct", {"confidence": _confidences, "correct": lambda c: (c["actual"] == c["predicted"]).view(np.int8)}
     ),
-    "brier": row_mean("brier", _brier, opt_in=True),
+    "brier": _BRIER,
+    "d2_log_loss": skill(_LOG_LOSS, lambda s: entropy(_supports(s))),
+    "d2_brier": skill(_BRIER, lambda s: impurity(_supports(s))),
 }
-_OF_SCORES: Catalogue = {
-    "roc_auc_macro": curve_average(SKETCH, curves.roc_auc, curves.roc_auc_bounds, lambda r: r.positives > 0),
-    "roc_auc_weighted": curve_average(SKETCH, curves.roc_auc, curves.roc_auc_bounds, lambda r: r.positives),
-    "average_precision_macro": curve_average(
-        SKETCH, curves.average_precision, curves.average_precision_bounds, lambda r: r.positives > 0
-    ),
-}
+_OF_SCORES = curve_averages(SKETCH, every_class=False)
+FAMILIES = f_averages(averaged)
 
 
 def catalogue(settings: Settings) -> Catalogue:
     return {
         **_OF_LABELS,
         **({} if settings.exclude_labels else _AS_ACCURACY),
+        **(OF_MATRIX if len(settings.classes) <= LARGEST_MATRIX else {}),
         **{f"top_{k}_accuracy": _top_k(position) for position, k in enumerate(settings.top_k)},
         **(_OF_PROBABILITIES if settings.input in ("probabilities", "logits") else {}),
         **(_OF_SCORES if settings.input != "labels" else {}),

@@ -6,11 +6,33 @@ import math
 
 import numpy as np
 
-from streammetrics._declarations.metric import LOWER, Catalogue, Columns, Interval, Metric, Need, Snapshot, once
-from streammetrics._formulas import curves, intervals
-from streammetrics._formulas.outcomes import PER_CLASS, RATIOS, Outcomes, divide
+from streammetrics._declarations.metric import (
+    LOWER,
+    MAGNITUDE,
+    Catalogue,
+    Columns,
+    Family,
+    Interval,
+    Metric,
+    Need,
+    Snapshot,
+    once,
+)
+from streammetrics._declarations.spelling import spelt
+from streammetrics._formulas import intervals
+from streammetrics._formulas.binary_losses import log_losses
+from streammetrics._formulas.outcomes import PER_CLASS, RATIOS, Outcomes, Ratio, divide, fbeta
 from streammetrics._jit.kernel import In, Out, kernel
-from streammetrics._metrics.common import class_averages, classes_but, curve_average, proportion
+from streammetrics._metrics.common import (
+    class_averages,
+    classes_but,
+    curve_averages,
+    decides,
+    f_averages,
+    f_scores,
+    proportion,
+    ratio_of_sums,
+)
 from streammetrics._settings.settings import Settings
 from streammetrics._statistics.counts import LabelCounts
 from streammetrics._statistics.sketch import Sketch
@@ -93,12 +115,17 @@ def _wrong_share_of_known(s: Snapshot) -> float:
     return divide(o.fp + o.fn, sum(o))
 
 
-def _over_samples(ratio: str) -> Metric:
-    name = f"{ratio}_samples"
+def _log_losses(c: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """The sum over each row's known labels, and their number."""
+    losses = log_losses(c["score"].ravel(), c["actual"].ravel(), c.settings.input == "logits")
+    known = c["actual"] >= 0
+    return np.where(known, losses.reshape(known.shape), 0.0).sum(axis=1), known.sum(axis=1)
 
+
+def _over_samples(name: str, ratio: Ratio) -> Metric:
     def per_row(c: Columns) -> np.ndarray:
         pairs = np.empty((2, len(c["actual"])))
-        _ratios(*RATIOS[ratio](Outcomes._make(c["averaged_outcomes"])), pairs)
+        _ratios(*ratio(Outcomes._make(c["averaged_outcomes"])), pairs)
         return pairs.T
 
     def value(s: Snapshot) -> float:
@@ -115,19 +142,28 @@ _OF_LABELS: Catalogue = {
     "subset_accuracy": proportion(lambda s: float(s["base"].tallies(s.slot).weights[0]) / s.totals.weight),
     "hamming_loss": Metric(_wrong_share, interval=_hamming_interval, better=LOWER),
     **class_averages(averaged, LABELS),
-    **{f"{name}_samples": _over_samples(name) for name in PER_CLASS},
+    **{f"{name}_samples": _over_samples(f"{name}_samples", RATIOS[name]) for name in PER_CLASS},
 }
 _OF_PARTIAL_LABELS = _OF_LABELS | {"hamming_loss": Metric(_wrong_share_of_known, (LABELS,), better=LOWER)}
-_OF_SCORES: Catalogue = {
-    "roc_auc_macro": curve_average(SKETCH, curves.roc_auc, curves.roc_auc_bounds, lambda r: 1.0),
-    "average_precision_macro": curve_average(
-        SKETCH, curves.average_precision, curves.average_precision_bounds, lambda r: 1.0, undefined=0.0
-    ),
+_OF_SCORES = curve_averages(SKETCH, every_class=True)
+_OF_PROBABILITIES: Catalogue = {
+    "log_loss": ratio_of_sums("log_loss", _log_losses, intervals.of_loss, opt_in=True, better=LOWER, limits=MAGNITUDE)
 }
+_FAMILIES = [
+    *f_averages(averaged, LABELS),
+    f_scores("_samples", lambda beta: _over_samples(f"f{spelt(beta)}_samples", fbeta(beta))),
+]
 
 
 def catalogue(settings: Settings) -> Catalogue:
-    if settings.input == "scores" and settings.threshold is None:  # these are all there is, so they are the default
-        return {name: metric._replace(opt_in=False) for name, metric in _OF_SCORES.items()}
-    of_labels = _OF_PARTIAL_LABELS if "partial_labels" in settings.arguments else _OF_LABELS
-    return of_labels | (_OF_SCORES if settings.input != "labels" else {})
+    if not decides(settings):  # these are all there is, so the macro averages are the default
+        return {name: metric._replace(opt_in=not name.endswith("macro")) for name, metric in _OF_SCORES.items()}
+    return {
+        **(_OF_PARTIAL_LABELS if "partial_labels" in settings.arguments else _OF_LABELS),
+        **(_OF_SCORES if settings.input != "labels" else {}),
+        **(_OF_PROBABILITIES if settings.input in ("probabilities", "logits") else {}),
+    }
+
+
+def families(settings: Settings) -> list[Family]:
+    return _FAMILIES if decides(settings) else []

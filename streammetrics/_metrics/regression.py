@@ -16,13 +16,15 @@ from streammetrics._declarations.metric import (
     NEITHER,
     SKILL,
     Catalogue,
+    Family,
     Interval,
     Metric,
     Need,
     Snapshot,
     once,
 )
-from streammetrics._formulas import intervals
+from streammetrics._declarations.spelling import spelt
+from streammetrics._formulas import intervals, regression_losses
 from streammetrics._formulas.binary_losses import EPSILON
 from streammetrics._formulas.outcomes import divide
 from streammetrics._formulas.quantiles import Distribution, Estimate
@@ -82,12 +84,20 @@ def _mean_interval(f: Fields, size: float, level: float) -> Interval:
     return intervals.of_mean(f.error_mean, f.error_spread / f.weight, size, level)
 
 
+def _baseline_spread(s: Snapshot, output: int) -> float:
+    """The sum of squared errors that R² compares against."""
+    f, means = fields(s)[output], s.settings.baseline_mean
+    offset = 0.0 if means is None else s["base"].truth_offset(s.slot, output, means[output])
+    return f.truth_spread + f.weight * offset**2
+
+
 def _r2(s: Snapshot, output: int) -> float:
-    f = fields(s)[output]
-    spread = f.truth_spread
-    if s.settings.baseline_mean is not None:
-        spread += f.weight * s["base"].truth_offset(s.slot, output, s.settings.baseline_mean[output]) ** 2
-    return 1 - divide(f.square_sum, spread)
+    return 1 - divide(fields(s)[output].square_sum, _baseline_spread(s, output))
+
+
+def _variance_weighted_r2(s: Snapshot) -> float:
+    spreads = [_baseline_spread(s, output) for output in range(s.settings.n_outputs)]
+    return 1 - divide(sum(f.square_sum for f, spread in zip(fields(s), spreads, strict=True) if spread), sum(spreads))
 
 
 def _adjusted_r2(s: Snapshot, output: int) -> float:
@@ -130,6 +140,37 @@ def _median_bounds(s: Snapshot) -> Interval:
     return intervals.mean_of([_median_error(s, output)[1:] for output in range(s.settings.n_outputs)])
 
 
+def _d2_absolute_error(s: Snapshot, output: int) -> Estimate:
+    f = fields(s)[output]
+    baseline = regression_losses.absolute_deviation(s["truths"].bins(s.slot, output), f)
+    value = 1 - divide(f.absolute_sum, baseline.value)
+    return Estimate(value, *(1 - divide(f.absolute_sum, end, math.inf) for end in baseline[1:]))
+
+
+def _d2_bounds(s: Snapshot) -> Interval:
+    return intervals.mean_of([_d2_absolute_error(s, output)[1:] for output in range(s.settings.n_outputs)])
+
+
+def _with_parameter(pattern: str, function: Callable[..., np.ndarray], example: float, *rule: Any) -> Family:
+    def make(number: float) -> Metric:
+        return _loss(pattern.format(spelt(number)), lambda y, p: function(y, p, number))
+
+    return Family(pattern, make, example, *rule)
+
+
+_DEVIANCE = "tweedie_deviance_"
+_TWEEDIE = _with_parameter(
+    _DEVIANCE + "{}",
+    regression_losses.tweedie,
+    1.5,
+    lambda p: -10 <= p <= 0 or 1 <= p <= 10,
+    "from -10 to 0, or from 1 to 10",
+)
+FAMILIES = [
+    _with_parameter("pinball_{}", regression_losses.pinball, 0.9),
+    _with_parameter("huber_{}", regression_losses.huber, 1, lambda delta: 0 < delta <= 1e100, "above 0, up to 1e100"),
+    _TWEEDIE,
+]
 MEAN_ERROR = of_moments(lambda f: f.error_mean, _mean_interval, better=NEITHER, limits=ANY)
 _MSLE = _loss("msle", lambda y, p: (np.log1p(p) - np.log1p(y)) ** 2)
 _ERRORS = Need(
@@ -160,7 +201,30 @@ _REGRESSION: Catalogue = {
         opt_in=True,
         **_LOSS,
     ),
+    "poisson_deviance": _TWEEDIE.make(1),
+    "gamma_deviance": _TWEEDIE.make(2),
+    "r2_variance_weighted": Metric(_variance_weighted_r2, opt_in=True, limits=SKILL),
+    "d2_absolute_error": _over_outputs(
+        lambda s, output: _d2_absolute_error(s, output).value,
+        Need("truths", lambda s: Sketch("truth", None, s.n_outputs, False, s.max_bins)),
+        bounds=_d2_bounds,
+        opt_in=True,
+        limits=SKILL,
+    ),
 }
+#: The least values that a loss may be given, in words.
+FLOORS = {math.nextafter(-1.0, 0.0): "above -1", 0.0: "not negative", math.ulp(0.0): "above 0"}
+
+
+def floors(metric: Metric) -> tuple[float, float]:
+    """The least truth and the least prediction for which it is defined."""
+    above_minus_one, not_negative, positive = FLOORS
+    name = metric.needs[0].name if metric.needs else ""
+    if name == "msle":
+        return above_minus_one, above_minus_one
+    if name.startswith(_DEVIANCE) and (power := float(name.removeprefix(_DEVIANCE))):
+        return -math.inf if power < 0 else not_negative if power < 2 else positive, positive
+    return -math.inf, -math.inf
 
 
 def catalogue(settings: Settings) -> Catalogue:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from streammetrics._inputs.containers import as_array
 from streammetrics._inputs.rules import LARGEST
 from streammetrics._results.result import Result
 from streammetrics._statistics.sums import Sums
+
+#: The interval of a mean, from it, the mean square, the effective number of rows and the level.
+OfMean: TypeAlias = Callable[[float, float, float, float], Interval]
 
 
 def derived(function: Callable[[Result], Any], **options: Any) -> Metric:
@@ -36,21 +39,23 @@ def summed(name: str, recipe: Recipe, signed: bool = False) -> Need:
     )
 
 
-def row_mean(name: str, recipe: Recipe, signed: bool = False, **options: Any) -> Metric:
+def row_mean(name: str, recipe: Recipe, signed: bool = False, method: OfMean | None = None, **options: Any) -> Metric:
     """The weighted mean of a value for each row, averaged over outputs. By default it is a loss."""
+    of_mean = method or (intervals.of_signed if signed else intervals.of_loss)
+    limits = options.pop("limits", ANY if signed else MAGNITUDE)
 
     def interval(s: Snapshot, level: float) -> Interval:
-        size, method = s.totals.effective_rows, intervals.of_signed if signed else intervals.of_loss
         means = (s.read(name) / s.totals.weight).T.tolist()
-        return intervals.mean_of([method(mean, square, size, level) for mean, square in means])
+        return intervals.mean_of([of_mean(mean, square, s.totals.effective_rows, level) for mean, square in means])
 
     return Metric(
-        lambda s: float(s.read(name)[0].mean()) / s.totals.weight,
+        # The weight is summed apart from the values, so a mean of ones could round above 1.
+        lambda s: min(float(s.read(name)[0].mean()) / s.totals.weight, limits[1]),
         (summed(name, recipe, signed),),
         interval,
         part=None if signed else lambda s, output: float(s.read(name)[0, output]) / s.totals.weight,
         better=LOWER,
-        limits=ANY if signed else MAGNITUDE,
+        limits=limits,
     )._replace(**options)
 
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from streammetrics._declarations.metric import Snapshot
 from streammetrics._declarations.task import Classes
-from streammetrics._errors import InputError
+from streammetrics._errors import InputError, brief
 from streammetrics._formulas import curves
 from streammetrics._formulas.outcomes import PER_CLASS, RATIOS, Outcomes, average, divide, fbeta
 from streammetrics._inputs.keys import Label
-from streammetrics._settings.checks import one_of, real
+from streammetrics._settings.checks import one_of, real, several
 
 _AXES: dict[str, Any] = {"true": -1, "actual": -1, "pred": -2, "predicted": -2, "all": (-2, -1)}
 
@@ -53,6 +54,20 @@ def per_class(s: Snapshot) -> dict[Label, dict[str, float]]:
         columns["roc_auc"], columns["average_precision"] = zip(*values, strict=True)
     rows = zip(*columns.values(), strict=True)
     return {label: dict(zip(columns, row, strict=True)) for label, row in zip(s.labels, rows, strict=True)}
+
+
+def flat(s: Snapshot, names: Any) -> dict[str, float]:
+    """`per_class`, with keys such as "f1/cat"."""
+    table = per_class(s)
+    if isinstance(names, Mapping):
+        if unnamed := [label for label in table if label not in names]:
+            raise InputError(f"names has no name for the label {brief(unnamed[0])}")
+        names = [names[label] for label in table]
+    texts = list(map(str, table if names is None else several(names)))
+    if not len(table) == len(texts) == len(set(texts)):
+        raise InputError(f"names must give each of the {len(table):,} classes a name of its own, not {brief(texts)}")
+    rows = zip(texts, table.values(), strict=True)
+    return {f"{key}/{text}": float(value) for text, row in rows for key, value in row.items()}
 
 
 def f_score(s: Snapshot, beta: float, how: str) -> float:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from streammetrics._declarations.catalogue import ALIASES, why_absent
+from streammetrics._declarations.catalogue import ALIASES, UserMetric, why_absent
 from streammetrics._declarations.metric import SHARE, Metric, Snapshot
 from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError
@@ -141,6 +141,16 @@ class Result(Tabular, Mapping[str, float]):
         """Precision, recall, specificity, F1, Jaccard and support, and ranking metrics where they are kept."""
         return classes.per_class(self._snapshot)
 
+    def flat(self, prefix: str = "", *, per_class: bool = False, names: Any = None) -> dict[str, float]:
+        """A plain dict for a logger, with `prefix` before each key. `per_class` adds keys such as "f1/cat".
+
+        `names` stand for the labels in those: a list in the order of `labels`, or a mapping from label to name.
+        """
+        if not isinstance(prefix, str):
+            raise InputError(f"prefix must be a string, not {type(prefix).__name__}")
+        by_class = classes.flat(self._snapshot, names) if per_class else {}
+        return {prefix + key: value for key, value in (dict(self) | by_class).items()}
+
     def per_output(self) -> Mapping[int, Mapping[str, float]]:
         """A regression's metrics for each output, by its position."""
         s = self._snapshot
@@ -168,9 +178,16 @@ class Result(Tabular, Mapping[str, float]):
         """`(observed share, mean probability)` for those of 15 equal bins that have rows."""
         return thresholds.calibration(self._snapshot)
 
-    def best_threshold(self, metric: str = "f1") -> float:
-        """The bin edge at which a binary metric is highest; of equally good ones, the highest edge."""
-        return thresholds.best_threshold(self._snapshot, metric)
+    def best_threshold(
+        self, metric: str | UserMetric | Callable[[Result], float] = "f1", *, higher_is_better: bool | None = None
+    ) -> float:
+        """The bin edge at which a binary metric is best; of equally good ones, the highest edge.
+
+        `metric` is a name, a `Derived`, or a function of the result at a threshold, such as a cost. Unless
+        `higher_is_better` or the metric says which way is good, it is the way of a model that is always right: so a
+        cost is made low and a profit high. Your own metric gives infinity if it is best to call no row positive.
+        """
+        return thresholds.best_threshold(self._snapshot, metric, higher_is_better)
 
     def at_threshold(self, threshold: float) -> Result:
         """The result at another threshold. One that would cut a bin moves down to its edge: see `.threshold`."""

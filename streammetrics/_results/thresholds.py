@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from streammetrics._declarations.catalogue import ALIASES
-from streammetrics._declarations.metric import Snapshot
+from streammetrics._declarations.catalogue import ALIASES, UserMetric, find, user_metric, why_absent
+from streammetrics._declarations.metric import HIGHER, LOWER, NEITHER, Metric, Snapshot
+from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError, brief
 from streammetrics._formulas.curves import Curve
 from streammetrics._formulas.outcomes import AGREEMENTS, RATIOS, divide
-from streammetrics._settings.checks import one_of, real, threshold_for
+from streammetrics._settings.checks import real, threshold_for
 from streammetrics._statistics.bins import Bins
+from streammetrics._statistics.bundle import Bundle
 from streammetrics._statistics.counts import BinaryCounts
 from streammetrics._statistics.replicated import BESIDE
-
-_TO_MAXIMISE = ("f1", "accuracy", "precision", "recall", "specificity", "npv", "jaccard", *AGREEMENTS)
 
 
 def has_one_curve(s: Snapshot) -> bool:
@@ -61,11 +62,78 @@ def _only_curve(s: Snapshot, what: str) -> Curve:
     return curve_of(s, what)
 
 
-def best_threshold(s: Snapshot, metric: str) -> float:
+def best_threshold(s: Snapshot, goal: Any, higher_is_better: bool | None) -> float:
     r = _only_curve(s, "best_threshold()")
-    name = one_of(ALIASES.get(metric, metric), "metric", _TO_MAXIMISE)
-    values = divide(*RATIOS[name](r.outcomes())) if name in RATIOS else AGREEMENTS[name](r.outcomes())
-    return math.nan if np.isnan(values).all() else float(r.thresholds()[np.nanargmax(values)])
+    if higher_is_better not in (True, False, None):
+        raise InputError(f"higher_is_better must be True, False or None, not {brief(higher_is_better)}")
+    goal = ALIASES.get(goal, goal) if isinstance(goal, str) else goal
+    task, metric, own = _with_goal(s, goal)
+    better = metric.better if higher_is_better is None else HIGHER if higher_is_better else LOWER
+    thresholds, o = r.thresholds(), r.outcomes()
+    if not len(thresholds):
+        return math.nan
+    if not own and goal in RATIOS | AGREEMENTS:  # these take every threshold at once
+        values = divide(*RATIOS[goal](o)) if goal in RATIOS else AGREEMENTS[goal](o)
+    else:
+        if own:  # it may cost least to call no row positive
+            thresholds, o = np.append(thresholds, math.inf), r.points().map(lambda counts: np.roll(counts, -1))
+        value = _at_outcomes(s, task, metric)
+        values = np.array(list(map(value, thresholds.tolist(), zip(*o, strict=True))))
+        if own and better == NEITHER:
+            perfect, worst = (r.negatives, 0, 0, r.positives), (0, r.negatives, r.positives, 0)
+            better = _direction(value(thresholds[0], perfect), values, value(thresholds[0], worst))
+    if np.isnan(values).all():
+        return math.nan
+    if better == NEITHER:
+        raise InputError(
+            f"best_threshold() cannot tell whether {brief(goal)} should be high or low. Pass higher_is_better="
+        )
+    return float(thresholds[np.argmax(better * values == np.nanmax(better * values))])
+
+
+def _with_goal(s: Snapshot, goal: Any) -> tuple[Task, Metric, bool]:
+    """The task with a threshold and every metric of counts, the goal as a metric, and whether it is a user's."""
+    settings = s.settings.replace(threshold=0.5, replicates=None, window=None)
+    catalogue = s.task.with_settings(settings, None).catalogue()
+    task = s.task.with_settings(settings, [*s.task.asked.values(), *(k for k, m in catalogue.items() if not m.needs)])
+    goal = user_metric("derived", "best_threshold", goal) if callable(goal) else goal
+    if isinstance(goal, UserMetric):
+        own, metric = True, task.with_settings(settings, goal).metrics.get(goal.name)
+    elif isinstance(goal, str):
+        own, metric = (
+            isinstance(task.asked.get(goal), UserMetric),
+            task.metrics.get(goal) or find(task, catalogue, goal),
+        )
+    else:
+        raise InputError(f"metric must be a name, a Derived or a function of the result, not {brief(goal)}")
+    if metric is None:
+        raise InputError(why_absent(task, goal))
+    if metric.needs:
+        raise InputError(f"{goal!r} is the same at every threshold. Name a metric of the confusion matrix, as 'f1' is")
+    return task, metric, own
+
+
+def _at_outcomes(s: Snapshot, task: Task, metric: Metric) -> Callable[[float, Any], float]:
+    """Gives the metric for a threshold and its counts, a hundred times as quickly as `at_threshold` would."""
+    members = s.alone().whole().members
+
+    def value(threshold: float, outcomes: Any) -> float:
+        counts = members["base"].copy()
+        _set_cells(counts, 0, np.reshape(outcomes, (2, 2)))
+        there = Snapshot(task, s.labels, Bundle(members | {"base": counts}, 1), 0, s.group)
+        there.settings = task.settings.replace(threshold=float(threshold))
+        return float(metric.value(there))
+
+    return value
+
+
+def _direction(perfect: float, values: np.ndarray, worst: float) -> int:
+    """Towards the value for a model that is always right, if all others lie between that and one that never is."""
+    for sign in (HIGHER, LOWER):
+        low, high = sign * worst, sign * perfect
+        if low < high and not ((sign * values < low) | (sign * values > high)).any():
+            return sign
+    return NEITHER
 
 
 def at_threshold(s: Snapshot, threshold: float) -> Snapshot:
@@ -92,7 +160,10 @@ def at_threshold(s: Snapshot, threshold: float) -> Snapshot:
 
 def _recount(counts: BinaryCounts, slot: int, bins: Bins, threshold: float) -> None:
     below = bins.split(threshold)[0]
-    cells = np.stack([bins.weights[:, :below].sum(axis=1), bins.weights[:, below:].sum(axis=1)], axis=1)
+    _set_cells(counts, slot, np.stack([bins.weights[:, :below].sum(axis=1), bins.weights[:, below:].sum(axis=1)], 1))
+
+
+def _set_cells(counts: BinaryCounts, slot: int, cells: np.ndarray) -> None:
     if counts.weights is None or counts.squares is None:
         counts.rows[slot] = cells.reshape(-1)
     else:  # the sketch has no squared weights, so each class shares its own out in proportion

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics._declarations.catalogue import UserMetric
-from streammetrics._declarations.metric import Catalogue, Columns
+from streammetrics._declarations.metric import Catalogue, Columns, Family
 from streammetrics._declarations.task import Classes, Part
 from streammetrics._errors import InputError, brief
 from streammetrics._inputs.batch import Batch
@@ -16,6 +16,7 @@ from streammetrics._inputs.declared import Input
 from streammetrics._inputs.keys import Label
 from streammetrics._inputs.rules import Labels, score_rule, sum_to_one
 from streammetrics._metrics import binary
+from streammetrics._metrics.common import decides
 from streammetrics._settings.checks import label_set, threshold_for
 from streammetrics._settings.settings import InputKind, NanPolicy, Settings, common, of_classes
 from streammetrics._settings.windows import Window
@@ -36,6 +37,9 @@ class BinaryTask(Classifier):
     def catalogue(self) -> Catalogue:
         return binary.catalogue(self.settings)
 
+    def families(self) -> Sequence[Family]:
+        return binary.families(self.settings)
+
     def base(self) -> BinaryCounts:
         return BinaryCounts()
 
@@ -49,11 +53,9 @@ class BinaryTask(Classifier):
             prediction = Input("y_pred", score_rule(kind), ((), (2,)), settings.classes, kind == "probabilities")
         self.inputs = Input("y_true", labels), prediction
         self.checked_names = "actual", "predicted" if kind == "labels" else "score"
-        decides = kind != "scores" or settings.threshold is not None
-        self.classes = Classes(
-            binary.outcomes, binary.matrix, positive_only=True, lacks="" if decides else NO_THRESHOLD
-        )
-        self.keeps_only_matrix = decides and not self.needs
+        lacks = "" if decides(settings) else NO_THRESHOLD
+        self.classes = Classes(binary.outcomes, binary.matrix, positive_only=True, lacks=lacks)
+        self.keeps_only_matrix = not lacks and not self.needs
         self.direct = kind == "labels" and labels.numbered and settings.ignore_label not in (0, 1) and not self.needs
 
     def review(self, batch: Batch) -> None:

@@ -42,6 +42,11 @@ class Classifier(Task):
         usable = [label for label in (self.settings.classes or range(3))[:3] if label != self.settings.ignore_label]
         return as_array([usable[0], usable[-1]], "labels", keys=True)
 
+    def at_class_axis(self, rows: np.ndarray) -> np.ndarray:
+        """Rows with their classes last, as `update` takes them. Axes of length 1 make room for a distant axis."""
+        axis = self.settings.class_axis
+        return np.moveaxis(rows.reshape(len(rows), *(1,) * max(axis - 1, -axis - 2, 0), -1), -1, axis)
+
     def as_labels(self, columns: Columns, name: str) -> np.ndarray:
         """Class numbers as the labels that they stand for."""
         if isinstance(columns.labels, range):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics._declarations.catalogue import UserMetric
-from streammetrics._declarations.metric import Catalogue, Columns, Snapshot
+from streammetrics._declarations.metric import Catalogue, Columns, Family, Snapshot
 from streammetrics._declarations.task import Classes, Part
 from streammetrics._errors import InputError
 from streammetrics._inputs.arrays import Column
@@ -38,7 +38,12 @@ class MulticlassTask(Classifier):
     def catalogue(self) -> Catalogue:
         return multiclass.catalogue(self.settings)
 
+    def families(self) -> Sequence[Family]:
+        return multiclass.FAMILIES
+
     def advice(self, key: str) -> str:
+        if key in multiclass.OF_MATRIX:
+            return f"{key!r} needs the confusion matrix, which is kept for at most {LARGEST_MATRIX:,} classes"
         return f"{key!r} needs scores as input, and its k in top_k=" if key.startswith("top_") else super().advice(key)
 
     def base(self) -> ClassCounts:
@@ -148,9 +153,8 @@ class MulticlassTask(Classifier):
             return truth, truth
         scores = np.zeros((2, len(self.settings.classes)))
         scores[:, :2] = 0.25, 0.75
-        axis = self.settings.class_axis
-        extra = (1,) * max(axis - 1, -axis - 2, 0)
-        return truth.reshape(2, *extra), np.moveaxis(scores.reshape(2, *extra, -1), -1, axis)
+        scores = self.at_class_axis(scores)
+        return truth.reshape(2, *(1,) * (scores.ndim - 2)), scores
 
 
 class Multiclass(Accumulator):

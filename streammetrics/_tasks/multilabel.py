@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from streammetrics._declarations.catalogue import UserMetric
-from streammetrics._declarations.metric import Catalogue, Columns, Snapshot
+from streammetrics._declarations.metric import Catalogue, Columns, Family, Snapshot
 from streammetrics._declarations.task import Classes, Part
 from streammetrics._errors import InputError, brief
+from streammetrics._inputs.batch import LinedUp, shape_error
 from streammetrics._inputs.declared import Input
-from streammetrics._inputs.keys import Label
+from streammetrics._inputs.keys import Label, label_key
 from streammetrics._inputs.rules import Labels, equal_to, score_rule
 from streammetrics._inputs.screen import missing_among
 from streammetrics._metrics import multilabel
-from streammetrics._settings.checks import excluded_labels, label_set, threshold_for
+from streammetrics._metrics.common import decides
+from streammetrics._settings.checks import excluded_labels, label_set, several, threshold_for, whole
 from streammetrics._settings.settings import InputKind, NanPolicy, Settings, common, of_classes, unless_default
 from streammetrics._settings.windows import Window
 from streammetrics._statistics.counts import Counts
@@ -45,6 +47,9 @@ class MultilabelTask(Classifier):
     def catalogue(self) -> Catalogue:
         return multilabel.catalogue(self.settings)
 
+    def families(self) -> Sequence[Family]:
+        return multilabel.families(self.settings)
+
     def base(self) -> Counts:
         return Counts(len(self.settings.classes) + 1, "mistakes")
 
@@ -58,11 +63,21 @@ class MultilabelTask(Classifier):
         self.checked_names = "actual", "predicted" if kind == "labels" else "score"
         self.columns = list(dict.fromkeys(["actual", "predicted", *self.columns]))  # a buffer of rows stores these
         self.ignores_silently = self._partial
+        self.rows_first = self.joins = settings.class_axis in (-1, 1)
         lacks = (
             "" if "labels" in self.needs else "counts for each label. Keep a metric that has them, such as 'f1_macro'"
         )
-        lacks = NO_THRESHOLD if kind == "scores" and settings.threshold is None else lacks
+        lacks = lacks if decides(settings) else NO_THRESHOLD
         self.classes = Classes(multilabel.outcomes, multilabel.matrix, multilabel.averaged, lacks=lacks)
+
+    def line_up(self, arrays: Sequence[Any]) -> LinedUp:
+        if (axis := self.settings.class_axis) == -1:
+            return super().line_up(arrays)
+        try:
+            return super().line_up([_labels_last(array, axis) for array in arrays])
+        except (InputError, np.exceptions.AxisError):
+            rule = f"both need the same rows, and an axis of {len(self.settings.classes)} labels at class_axis={axis}"
+            raise shape_error(self.inputs, arrays, rule) from None
 
     def ignore(self, part: Part) -> None:
         """With partial labels it is `check` that leaves cells out."""
@@ -111,14 +126,38 @@ class MultilabelTask(Classifier):
 
     def example(self) -> Sequence[np.ndarray]:
         truth = np.full((2, self.width), int(self.settings.ignore_label == 0))
+        truth = self.at_class_axis(truth)
         return truth, truth if self.settings.input == "labels" else truth + 0.25 - truth / 2
+
+
+def _labels_last(array: Any, axis: int) -> Any:
+    """One row has only the one axis."""
+    return array if array.ndim <= 1 or axis == array.ndim - 1 else np.moveaxis(np.asarray(array), axis, -1)
+
+
+def _thresholds(kind: str, threshold: Any, labels: int | tuple[Label, ...]) -> Any:
+    """One for all labels, or a tuple with one for each."""
+    classes = range(labels) if isinstance(labels, int) else labels
+    if isinstance(threshold, Mapping) or hasattr(threshold, "to_dict"):  # the latter is a pandas Series
+        by_label = {label_key(label): value for label, value in threshold.items()}
+        if len(by_label) != len(classes) or not all(label in by_label for label in classes):
+            raise InputError(f"threshold has the keys {brief(list(by_label))}, but the labels are {brief(classes)}")
+        threshold = [by_label[label] for label in classes]
+    if not isinstance(threshold, Iterable) or isinstance(threshold, str):
+        return threshold_for(kind, threshold)
+    if len(each := several(threshold)) != len(classes) or None in each:
+        raise InputError(
+            f"threshold must be one number, or one for each of the {len(classes):,} labels, not {brief(threshold)}"
+        )
+    return tuple(threshold_for(kind, value) for value in each)
 
 
 class Multilabel(Accumulator):
     """Metrics for rows that may have any number of labels, given as a column of 0s and 1s for each.
 
-    `labels` is the number of columns, or their names. `input` and `threshold` are as for `Binary`. A
-    truth that is missing or is `ignore_label` leaves out its row or, with `partial_labels`, only its cell.
+    `labels` is the number of columns, or their names. `input` and `threshold` are as for `Binary`, but there
+    may be a threshold for each label, in a list or a mapping. `class_axis` says where the labels lie in both
+    arrays. A truth that is missing or is `ignore_label` leaves out its row or, with `partial_labels`, only its cell.
     `exclude_labels` are left out of the averages. The other keywords are described under `Accumulator`.
     """
 
@@ -130,7 +169,7 @@ class Multilabel(Accumulator):
         labels: int | Iterable[Label],
         *,
         input: InputKind = "labels",
-        threshold: float | None = None,
+        threshold: float | Iterable[float] | Mapping[Any, float] | None = None,
         metrics: str | Iterable[str | UserMetric] | None = None,
         nan_policy: NanPolicy = "raise",
         ignore_label: Label | None = None,
@@ -141,14 +180,16 @@ class Multilabel(Accumulator):
         replicates: int | None = None,
         exclude_labels: Label | Iterable[Label] = (),
         partial_labels: bool = False,
+        class_axis: int = -1,
     ) -> None:
         classes = label_set(labels, 1, MOST_LABELS)
         if partial_labels not in (True, False):
             raise InputError(f"partial_labels must be True or False, not {brief(partial_labels)}")
         settings = Settings(
             "multilabel", input=input, labels=classes, **of_classes(ignore_label, zero_division),
-            threshold=threshold_for(input, threshold), **common(nan_policy, window, max_groups, max_bins, replicates),
+            threshold=_thresholds(input, threshold, classes),
+            **common(nan_policy, window, max_groups, max_bins, replicates),
             **unless_default(exclude_labels=excluded_labels(exclude_labels, classes)),
-            **unless_default(partial_labels=bool(partial_labels)),
+            **unless_default(partial_labels=bool(partial_labels), class_axis=whole(class_axis, "class_axis", -30, 30)),
         )  # fmt: skip
         self._configure(settings, metrics)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from streammetrics._declarations.catalogue import UserMetric
-from streammetrics._declarations.metric import Catalogue
+from streammetrics._declarations.metric import Catalogue, Family
 from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError
 from streammetrics._inputs.declared import Input
@@ -21,7 +20,6 @@ from streammetrics._statistics.moments import Moments
 from streammetrics._tasks.accumulator import Accumulator
 
 MOST_OUTPUTS = 1 << 20
-_FOR_LOGARITHMS = Numbers(math.nextafter(-1.0, 0.0), LARGEST, f"{FINITE.problem}, and above -1 for msle and rmsle")
 
 
 class RegressionTask(Task):
@@ -31,6 +29,9 @@ class RegressionTask(Task):
     def catalogue(self) -> Catalogue:
         return regression.catalogue(self.settings)
 
+    def families(self) -> Sequence[Family]:
+        return regression.FAMILIES
+
     def advice(self, key: str) -> str:
         return "'adjusted_r2' needs n_features=" if key == "adjusted_r2" else ""
 
@@ -39,10 +40,18 @@ class RegressionTask(Task):
 
     def declare(self) -> None:
         self.width = self.outputs = self.settings.n_outputs
-        rule, row = _FOR_LOGARITHMS if "msle" in self.needs else FINITE, (self.width,) if self.width > 1 else ()
-        self.inputs = Input("y_true", rule, (row,)), Input("y_pred", rule, (row,))
+        row = (self.width,) if self.width > 1 else ()
+        self.inputs = Input("y_true", self._rule(0), (row,)), Input("y_pred", self._rule(1), (row,))
         self.shape_hint = "outputs on the last axis" if row else ""
         self.direct = not row and not self.needs
+
+    def _rule(self, position: int) -> Numbers:
+        """What every metric allows of the truth or the prediction."""
+        floors = {key: regression.floors(metric)[position] for key, metric in self.metrics.items()}
+        if (least := max(floors.values(), default=FINITE.low)) <= FINITE.low:
+            return FINITE
+        keys = " and ".join(key for key, floor in floors.items() if floor == least)
+        return Numbers(least, LARGEST, f"{FINITE.problem}, and {regression.FLOORS[least]} for {keys}")
 
     def example(self) -> Sequence[np.ndarray]:
         values = np.arange(1.0, 3.0).repeat(self.width).reshape(2, *self.inputs[0].shapes[0])

@@ -11,9 +11,8 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics._results.result import snapshot_of
-from streammetrics._tasks.interface import task_of
 from tests.reference import REFERENCE
-from tests.scenarios import SCENARIOS, Scenario, each_scenario, stream, weights_for
+from tests.scenarios import SCENARIOS, Scenario, each_scenario, every_key, stream, weights_for
 
 
 @each_scenario
@@ -34,7 +33,7 @@ def test_each_metric_alone_keeps_what_it_needs(scenario):
 def test_every_metric_has_a_reference_and_a_scenario():
     for task, reference in REFERENCE.items():
         made = [scenario.make() for scenario in SCENARIOS.values() if scenario.task == task]
-        assert {name for m in made for name in task_of(m).catalogue()} == set(reference)
+        assert {name for m in made for name in every_key(m)} == set(reference)
         assert {name for m in made for name in m.compute()} == set(reference)
 
 
