@@ -3,6 +3,7 @@
 A new metric gets one row here. Each function takes a `Sample`.
 """
 
+import itertools
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -38,6 +39,12 @@ class Sample:
             return self.p.argmax(axis=1)
         threshold = self.options.get("threshold", 0.5 if self.kind == "probabilities" else 0)
         return (self.p.astype(np.float64) >= threshold).astype(int)
+
+    @cached_property
+    def rankings(self):
+        """Each query's relevance in every order that its ties allow, as (queries, orders, candidates)."""
+        shuffles = np.array(list(itertools.permutations(range(self.y.shape[1]))))
+        return np.take_along_axis(self.y[:, shuffles], np.argsort(-self.p[:, shuffles], kind="stable"), axis=-1)
 
     def mean(self, values):
         return np.average(values, weights=self.w, axis=0)
@@ -199,6 +206,36 @@ def counted(s, values):
     return values if s.w is None else values[s.w > 0]
 
 
+def over_orders(function, k):
+    """The mean of a function of the top k hits of one order, and of all its hits. Where it is undefined it is 0."""
+    return lambda s: s.mean(np.nan_to_num(function(s.rankings[..., :k] > 0, s.rankings > 0)).mean(axis=1))
+
+
+def at_cutoff(k):
+    def precisions(top):
+        return top * top.cumsum(axis=-1) / np.arange(1, top.shape[-1] + 1)
+
+    return {
+        "ndcg": of_values(sk.ndcg_score, k=k),
+        "precision": over_orders(lambda top, hits: top.sum(axis=-1) / k, k),
+        "recall": over_orders(lambda top, hits: top.sum(axis=-1) / hits.sum(axis=-1), k),
+        "hit_rate": over_orders(lambda top, hits: top.any(axis=-1), k),
+        "mrr": over_orders(lambda top, hits: top.any(axis=-1) / (top.argmax(axis=-1) + 1), k),
+        "map": over_orders(lambda top, hits: precisions(top).sum(axis=-1) / hits.sum(axis=-1), k),
+    }
+
+
+def query_auc(s):
+    pairs = (s.y > 0)[:, :, None] & (s.y == 0)[:, None, :]
+    wins = (np.sign(s.p[:, :, None] - s.p[:, None, :]) + 1) / 2
+    return s.mean(np.nan_to_num((wins * pairs).sum(axis=(1, 2)) / pairs.sum(axis=(1, 2))))
+
+
+def pinball(column, share):
+    return lambda s: sk.mean_pinball_loss(s.y, s.p[:, column], alpha=share, sample_weight=s.w)
+
+
+PINBALLS = {f"pinball_{share}": pinball(column, share) for column, share in enumerate((0.1, 0.5, 0.9))}
 AGREEMENT = {
     "accuracy": of_labels(sk.accuracy_score),
     "balanced_accuracy": of_labels(sk.balanced_accuracy_score),
@@ -293,6 +330,18 @@ REFERENCE = {
         "tweedie_deviance_1.5": each_column(sk.mean_tweedie_deviance, power=1.5),
         "r2_variance_weighted": variance_weighted_r2,
         "d2_absolute_error": of_values(sk.d2_absolute_error_score),
+    },
+    "Ranking": {
+        **{name: at_cutoff(None)[name] for name in ("ndcg", "mrr", "map")},
+        "auc": query_auc,
+        **{f"{name}_at_2": at_cutoff(2)[name] for name in ("ndcg", "precision", "recall", "hit_rate")},
+        **{f"{name}_at_10": function for name, function in at_cutoff(10).items()},
+    },
+    "Forecast": {
+        **PINBALLS,
+        "pinball": lambda s: np.mean([function(s) for function in PINBALLS.values()]),
+        "coverage_0.8": lambda s: s.mean((s.p[:, 0] <= s.y) & (s.y <= s.p[:, 2])),
+        "width_0.8": lambda s: s.mean(s.p[:, 2] - s.p[:, 0]),
     },
     "Summary": {
         "mean": lambda s: s.mean(s.y),

@@ -43,6 +43,12 @@ class Scenario:
             outputs = self.options.get("n_outputs", 1)
             y = rng.lognormal(size=(n, outputs) if outputs > 1 else n)
             return y, y * rng.lognormal(0.1, 0.3, y.shape)
+        if self.task == "Forecast":
+            y = rng.lognormal(size=n).round(1)  # rounded, so that some lie on the end of an interval
+            return y, (y[:, None] + rng.normal(size=(n, 1)) + [-1, 0, 1] * rng.lognormal(size=(n, 3))).round(1)
+        if self.task == "Ranking":
+            y = rng.integers(1, 4, (n, 4)) * (rng.random((n, 4)) < 0.45)
+            return y, (rng.normal(size=y.shape) + y / 3).round()
         classes = self.options.get("labels", 4)
         if self.task == "Multiclass":
             y = rng.integers(0, min(classes, 6), n) * (classes // 6 or 1)
@@ -56,6 +62,7 @@ class Scenario:
     def perfect(self, y):
         """The arguments after the truth, for a model that is always right."""
         kind = self.options.get("input", "labels")
+        y = y[:, None].repeat(3, axis=1) if self.task == "Forecast" else y
         if self.task == "Multiclass" and kind != "labels":
             y = y[:, None] == np.arange(self.options["labels"])
         return () if self.task == "Summary" else ({"labels": y, "probabilities": y * 1.0}.get(kind, 60.0 * y - 30),)
@@ -91,6 +98,8 @@ SCENARIOS = {
     "regression outputs": Scenario(
         "Regression", {"n_outputs": 3, "baseline_mean": 1.5, "metrics": with_opt_ins("regression")}
     ),
+    "ranking": Scenario("Ranking", {"k": (2, 10), "metrics": with_opt_ins("ranking")}),
+    "forecast": Scenario("Forecast", {"quantiles": (0.1, 0.5, 0.9)}),
     "summary": Scenario("Summary"),
     "summary quantiles": Scenario("Summary", {"quantiles": (0.07, 0.5, 0.999), "metrics": with_opt_ins("summary")}),
 }

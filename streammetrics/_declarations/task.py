@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from streammetrics._declarations.catalogue import UserMetric, absent_function, choose, stored_metrics
 from streammetrics._declarations.metric import Catalogue, Columns, Family, Recipe, Snapshot
-from streammetrics._errors import Doubts
+from streammetrics._errors import Doubts, InputError
 from streammetrics._inputs.arrays import Column
 from streammetrics._inputs.batch import Batch, LinedUp, line_up
 from streammetrics._inputs.declared import Input
@@ -77,6 +77,8 @@ class Task(ABC):
     ignores_silently = True
     #: Whether a prediction and its label can wait apart, in the row shapes that `inputs` declare.
     joins = True
+    #: Whether `update` takes `query=`, to gather flat rows by.
+    has_queries = False
     #: For a GPU: whether a confusion matrix of truth by prediction is all that is kept, and whether the
     #: statistics need only a `Reduced` of each row of scores.
     keeps_only_matrix = reduces_rows = False
@@ -165,6 +167,14 @@ class Task(ABC):
     def example(self) -> Sequence[np.ndarray]:
         """Two valid rows of each input."""
 
+    def by_query(
+        self, inputs: Sequence[Any], query: Any, weight: Any, group: Any, time: Any, cluster: Any
+    ) -> tuple[Sequence[Any], Any, Any, Any, Any]:
+        """The arguments of `Intake.add`, with one row for each query. There may be any number of predictions."""
+        if query is not None:
+            raise InputError("query= gathers the candidates of a Ranking, and no other task has any")
+        return inputs, weight, group, time, cluster
+
     def convert(self, values: Sequence[Any]) -> list[Any]:
         """An array for each input. No value is looked at."""
         arrays = []
@@ -212,6 +222,10 @@ class Task(ABC):
     def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
         """What a `RowMean`'s function is given."""
         return [columns[name] for name in self.checked_names]
+
+    def function_pieces(self, columns: Columns) -> Iterator[tuple[Any, Sequence[np.ndarray]]]:
+        """The rows of each call of that function, and its arguments."""
+        yield slice(None), self.function_arguments(columns)
 
     def missing_function(self) -> str | None:
         """The name of a metric that cannot take rows, because it was loaded without its function."""

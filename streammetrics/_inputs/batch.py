@@ -120,17 +120,17 @@ class Batch:
     ) -> None:
         self.columns, self.shape = list(rows.columns), rows.shape
         self.size = math.prod(self.shape)
-        self.weights = None if weight is None else self._per_row(as_array(weight, "sample_weight"), "sample_weight")
-        self.times = None if time is None else self._per_row(as_time_array(time), "time")
+        self.weights = None if weight is None else self.per_row(as_array(weight, "sample_weight"), "sample_weight")
+        self.times = None if time is None else self.per_row(as_time_array(time), "time")
         keys = as_keys(group, "group")
         #: A key for each row or, where there is none, the key of all rows.
-        self.groups = self._per_row(keys, "group") if is_column(keys) else None
+        self.groups = self.per_row(keys, "group") if is_column(keys) else None
         self.group: Key = None if is_column(keys) else keys
         self.clusters = None
         if (keys := as_keys(cluster, "cluster")) is not None:
-            self.clusters = self._per_row(keys if is_column(keys) else objects([keys]).reshape(()), "cluster")
+            self.clusters = self.per_row(keys if is_column(keys) else objects([keys]).reshape(()), "cluster")
 
-    def _per_row(self, array: Any, name: str) -> Column:
+    def per_row(self, array: Any, name: str) -> Column:
         if array.ndim == 0:
             return Column(np.broadcast_to(array, self.size), 1)
         if same_rows(array.shape, self.shape) or same_rows(array.shape, (self.size,)):

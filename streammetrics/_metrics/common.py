@@ -27,7 +27,13 @@ from streammetrics._formulas.outcomes import PER_CLASS, RATIOS, Outcomes, Ratio,
 from streammetrics._metrics.users import OfMean
 from streammetrics._settings.settings import Settings
 from streammetrics._statistics.bins import Bins
+from streammetrics._statistics.counts import Counts
 from streammetrics._statistics.sums import Calibration, Sums
+
+#: The base statistic of a task whose metrics are all means over rows. It has one cell, which every row is in.
+ROW_COUNT = Need(
+    "base", lambda _: Counts(1, "cell"), {"cell": lambda c: np.zeros(len(c[c.task.checked_names[0]]), np.int8)}
+)
 
 
 def decides(settings: Settings) -> bool:

@@ -95,7 +95,12 @@ class RowMean(UserMetric):
         return row_mean(f"user:{self.name}", self._values, signed=True, better=self._stored()[2])
 
     def _values(self, columns: Columns) -> np.ndarray:
-        arguments = [column.view() for column in columns.task.function_arguments(columns)]
+        values = np.empty(len(columns["row"]))
+        for rows, arguments in columns.task.function_pieces(columns):
+            values[rows] = self._call([argument.view() for argument in arguments], columns["row"][rows])
+        return values
+
+    def _call(self, arguments: list[np.ndarray], row_numbers: np.ndarray) -> np.ndarray:
         for argument in arguments:
             argument.flags.writeable = False  # they may be the caller's own arrays
         rows, what = len(arguments[0]), f"the function of {self.name!r}"
@@ -111,5 +116,5 @@ class RowMean(UserMetric):
         if not (allowed := np.abs(values) <= LARGEST).all():
             position = int(allowed.argmin())
             problem = "its values must be finite and within ±1e100"
-            raise bad_row(what, int(columns["row"][position // values.shape[1]]), values.item(position), problem)
+            raise bad_row(what, int(row_numbers[position // values.shape[1]]), values.item(position), problem)
         return values.mean(axis=1) if values.shape[1] > 1 else values.reshape(-1)

@@ -10,6 +10,8 @@ import operator
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from streammetrics._errors import InputError, brief
 from streammetrics._inputs.keys import Label, key_order, label_key
 
@@ -59,6 +61,12 @@ def several(value: Any) -> list[Any]:
     if hasattr(value, "tolist"):
         value = value.tolist()
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
+def fractions(quantiles: Any) -> list[float]:
+    if str(getattr(quantiles, "dtype", "")).endswith("float32"):  # 0.9 must not become 0.899999976
+        quantiles = [float(str(np.float32(share))) for share in several(quantiles)]
+    return [real(share, "a quantile, as a fraction,", 0, 1) for share in several(quantiles)]
 
 
 def label_set(labels: Any, fewest: int, most: int) -> int | tuple[Label, ...]:

@@ -10,8 +10,10 @@ from streammetrics._tasks.accumulator import Accumulator, from_bytes, load
 from streammetrics._tasks.binary import Binary
 from streammetrics._tasks.comparison import Comparison
 from streammetrics._tasks.drift import Drift
+from streammetrics._tasks.forecast import Forecast
 from streammetrics._tasks.multiclass import Multiclass
 from streammetrics._tasks.multilabel import Multilabel
+from streammetrics._tasks.ranking import Ranking
 from streammetrics._tasks.regression import Regression
 from streammetrics._tasks.summary import Summary
 
@@ -22,8 +24,10 @@ __all__ = [
     "Derived",
     "Difference",
     "Drift",
+    "Forecast",
     "Multiclass",
     "Multilabel",
+    "Ranking",
     "Regression",
     "Result",
     "RowMean",

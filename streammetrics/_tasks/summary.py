@@ -15,7 +15,7 @@ from streammetrics._inputs.declared import Input
 from streammetrics._inputs.rules import FINITE
 from streammetrics._metrics import summary
 from streammetrics._results.result import Result
-from streammetrics._settings.checks import real, several
+from streammetrics._settings.checks import fractions
 from streammetrics._settings.settings import NanPolicy, Settings, common
 from streammetrics._settings.windows import Window
 from streammetrics._statistics.moments import Moments
@@ -65,9 +65,7 @@ class Summary(Accumulator):
         max_bins: int = 8192,
         replicates: int | None = None,
     ) -> None:
-        if getattr(quantiles, "dtype", None) == np.float32:  # 0.9 must not become 0.899999976
-            quantiles = np.asarray(quantiles).astype(str).astype(float)
-        shares = {real(share, "a quantile, as a fraction,", 0, 1) for share in several(quantiles)}
+        shares = set(fractions(quantiles))
         settings = Settings(
             "summary", quantiles=tuple(sorted(shares)), **common(nan_policy, window, max_groups, max_bins, replicates)
         )
