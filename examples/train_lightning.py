@@ -1,7 +1,7 @@
-"""Per-step and per-epoch metrics under Lightning, pooled over the ranks and kept in the checkpoint.
+"""Training under Lightning with validation, early stopping and checkpoints, on any number of ranks.
 
-python examples/train_lightning.py --checkpoint run.ckpt --epochs 2 --devices 2
-python examples/train_lightning.py --checkpoint run.ckpt --epochs 3   # goes on, on any number of ranks
+python examples/train_lightning.py --folder run --epochs 2 --devices 2
+python examples/train_lightning.py --folder run --epochs 5   # goes on from the last checkpoint
 """
 
 import argparse
@@ -9,74 +9,85 @@ from pathlib import Path
 
 import lightning
 import torch
-from torch.utils.data import DataLoader, TensorDataset
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from torch.utils.data import DataLoader, DistributedSampler, Subset, TensorDataset
 
 import streammetrics as sm
-from streammetrics.torch import all_reduce
+from streammetrics.lightning import Metrics
 
-CLASSES, FEATURES, ROWS = 10, 32, 5120
+CLASSES, FEATURES, BATCH, TRAINING_ROWS, VALIDATION_ROWS = 10, 32, 128, 5120, 1001
 
 
 class Classifier(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.model = torch.nn.Linear(FEATURES, CLASSES)
-        # These are not modules: they stay on the host, and Lightning neither resets nor saves them.
-        self.metrics = {"epoch": sm.Multiclass(CLASSES, input="logits", top_k=3), "run_loss": sm.Summary()}
+        template = sm.Multiclass(CLASSES, input="logits", metrics=["accuracy", "f1_macro", "log_loss"])
+        self.train_metrics = Metrics(template, prefix="train_")
+        self.val_metrics = Metrics(template, prefix="val_")
 
     def training_step(self, batch, index):
         features, targets = batch
         logits = self.model(features)
-        loss = torch.nn.functional.cross_entropy(logits, targets)
-        self.metrics["epoch"].update(targets, logits)
-        self.metrics["run_loss"].update(loss, sample_weight=len(targets))
-        if index % 20 == 0:  # a read waits for the GPU, so not on every step
-            self.log("batch_accuracy", self.metrics["epoch"].evaluate(targets, logits)["accuracy"])
-        return loss
+        self.train_metrics.update(targets, logits)  # the truth comes first
+        self.log_dict(self.train_metrics, on_step=True, on_epoch=True)
+        return torch.nn.functional.cross_entropy(logits, targets)
 
-    def on_train_epoch_end(self):
-        result, run_loss = (all_reduce(metric).compute() for metric in self.metrics.values())
-        self.metrics["epoch"].reset()
-        self.log_dict(dict(result))  # every rank has the same values, so there is nothing left to sync
-        self.print(
-            f"epoch {self.current_epoch + 1}: {result.count} rows, accuracy {result['accuracy']:.3f}; "
-            f"mean loss {run_loss['mean']:.3f} over {run_loss.weight:.0f} rows so far"
-        )
+    def validation_step(self, batch, index):
+        features, targets = batch
+        self.val_metrics.update(targets, self.model(features))
+        self.log_dict(self.val_metrics)
 
-    def on_save_checkpoint(self, checkpoint):  # runs on every rank
-        checkpoint["metrics"] = {name: all_reduce(metric).state_dict() for name, metric in self.metrics.items()}
-
-    def on_load_checkpoint(self, checkpoint):
-        if self.global_rank == 0:  # the pooled rows go to one rank, or each would count them again
-            for name, metric in self.metrics.items():
-                metric.load_state_dict(checkpoint["metrics"][name])
+    def on_validation_epoch_end(self):  # only to print: logging, pooling and resetting need no hook
+        result = self.val_metrics.result()
+        if not self.trainer.sanity_checking:
+            self.print(f"epoch {self.current_epoch + 1}: {result.count} rows, F1 {result['f1_macro']:.3f}")
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), lr=0.02)
 
 
+class Data(lightning.LightningDataModule):
+    def setup(self, stage):
+        seeded = torch.Generator().manual_seed(0)
+        features = torch.randn(TRAINING_ROWS + VALIDATION_ROWS, FEATURES, generator=seeded)
+        self.rows = TensorDataset(features, (features @ torch.randn(FEATURES, CLASSES, generator=seeded)).argmax(-1))
+
+    def train_dataloader(self):
+        rows = Subset(self.rows, range(TRAINING_ROWS))
+        sampler = DistributedSampler(rows, self.trainer.world_size, self.trainer.global_rank)
+        return DataLoader(rows, BATCH, sampler=sampler)
+
+    def val_dataloader(self):
+        """Shards of uneven size, since a DistributedSampler would repeat rows to even them out."""
+        own = range(TRAINING_ROWS + self.trainer.global_rank, len(self.rows), self.trainer.world_size)
+        return DataLoader(Subset(self.rows, own), BATCH)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--checkpoint", type=Path, help="resume from this file if it exists, and save to it")
+    parser.add_argument("--folder", type=Path, default=Path("run"), help="for the checkpoints and the log")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--devices", type=int, default=1, help="the number of GPUs, or of processes without any")
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    features = torch.randn(ROWS, FEATURES)
-    targets = (features @ torch.randn(FEATURES, CLASSES)).argmax(-1)
+    best = ModelCheckpoint(options.folder, "best", monitor="val_f1_macro", mode="max", enable_version_counter=False)
+    last = ModelCheckpoint(options.folder, "last", enable_version_counter=False)
     trainer = lightning.Trainer(
         max_epochs=options.epochs,
         devices=options.devices,
-        logger=False,
-        enable_checkpointing=False,
+        callbacks=[best, last, EarlyStopping("val_log_loss", patience=3)],
+        logger=CSVLogger(options.folder),
+        log_every_n_steps=10,
+        use_distributed_sampler=False,
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    resume = options.checkpoint if options.checkpoint and options.checkpoint.exists() else None
-    trainer.fit(Classifier(), DataLoader(TensorDataset(features, targets), batch_size=128), ckpt_path=resume)
-    if options.checkpoint:
-        trainer.save_checkpoint(options.checkpoint)
+    resume = options.folder / "last.ckpt"
+    trainer.fit(Classifier(), datamodule=Data(), ckpt_path=resume if resume.exists() else None)
+    trainer.print(f"the best F1, {best.best_model_score:.3f}, is that of {best.best_model_path}")
 
 
 if __name__ == "__main__":

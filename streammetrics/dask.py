@@ -27,12 +27,15 @@ def accumulate(
     sample_weight: Hashable | None = None,
     group: Hashable | list[Hashable] | None = None,
     time: Hashable | None = None,
+    cluster: Hashable | list[Hashable] | None = None,
+    query: Hashable | list[Hashable] | None = None,
 ) -> _Task:
     """A copy of the accumulator, updated with every row of a Dask data frame. This one is unchanged.
 
     The arguments are those of `update`, as names of columns. A list of names gives wide rows, such as
     a score for each class, or tuple keys for `group`. A `Summary` reads its values from `y_true`.
-    It runs at once on Dask's current scheduler, and only states leave the workers.
+    It runs at once on Dask's current scheduler, and only states leave the workers. The exception is a
+    `Ranking`'s `query`: the rows are first shuffled, so that each query is whole in one partition.
     """
     dask, dataframe = require("dask", "dask"), require("dask.dataframe", "dask")
     if not isinstance(accumulator, Accumulator):
@@ -44,10 +47,13 @@ def accumulate(
     window = timed(task.settings.window)
     if time is None and window is not None and window.clock == "event":
         raise InputError('time= must name a column with clock="event"')
+    if query is not None and not task.has_queries:
+        raise InputError(f"query= gathers the candidates of a Ranking, and a {type(accumulator).__name__} has none")
     columns = {declared.name: names for declared, names in zip(task.inputs, (y_true, y_pred), strict=False)}
-    optional = {"sample_weight": sample_weight, "group": group, "time": time}
+    optional = {"sample_weight": sample_weight, "group": group, "time": time, "cluster": cluster, "query": query}
     columns |= {argument: name for argument, name in optional.items() if name is not None}
-    partitions = frame[_needed(columns, dict.fromkeys(frame.columns))].to_delayed()
+    frame = frame[_needed(columns, dict.fromkeys(frame.columns))]
+    partitions = (frame if query is None else frame.shuffle(query)).to_delayed()
     result = accumulator.copy()
     # Each task starts from an empty state and returns new bytes, so one that is run again counts nothing twice.
     job = dask.delayed(_PartitionJob(blank_like(accumulator), columns))

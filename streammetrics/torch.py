@@ -2,58 +2,109 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar, overload
 
 import torch
 import torch.distributed as dist
 
-from streammetrics._errors import FormatError, InputError, MergeError, StreamMetricsError
+from streammetrics._errors import FormatError, InputError, MergeError, StreamMetricsError, brief
 from streammetrics._tasks.accumulator import Accumulator, from_bytes
-from streammetrics._tasks.interface import blank_like, check_mergeable
+from streammetrics._tasks.interface import blank_like, check_mergeable, take_and_reset
 
 __all__ = ["all_reduce"]
 
 _Task = TypeVar("_Task", bound=Accumulator)
+_Name = TypeVar("_Name")
+#: Accumulators by the repr of their key, which can be sent to another rank.
+_ByName = dict[str, Accumulator]
 _ERRORS = {kind.__name__: kind for kind in (InputError, MergeError, FormatError)}
 
 
-def all_reduce(accumulator: _Task, /, process_group: dist.ProcessGroup | None = None) -> _Task:
-    """A new accumulator with the rows of every rank, the same on all of them. This one is unchanged.
+@overload
+def all_reduce(
+    accumulator: _Task, /, process_group: dist.ProcessGroup | None = None, *, reset: bool = False
+) -> _Task: ...
+@overload
+def all_reduce(
+    accumulator: Mapping[_Name, _Task], /, process_group: dist.ProcessGroup | None = None, *, reset: bool = False
+) -> dict[_Name, _Task]: ...
+def all_reduce(accumulator: Any, /, process_group: dist.ProcessGroup | None = None, *, reset: bool = False) -> Any:
+    """A new accumulator with the rows of every rank, the same on all of them. `reset=True` also empties this one.
 
-    Every rank of the group must call it, even one without rows. If it fails on one rank it raises on
-    all, and the group stays usable. Where `torch.distributed` is not set up, there is just one rank.
+    A mapping of accumulators gives a dict, for the cost of one exchange. Every rank of the group must call it, even
+    one without rows. If it fails on one rank it raises on all, nothing is reset, and the group stays usable. Where
+    `torch.distributed` is not set up, there is just one rank.
     """
+    group = _group(process_group)
+    given = dict(accumulator) if isinstance(accumulator, Mapping) else {None: accumulator}
+    taken: dict[Accumulator, Accumulator] = {}
+
+    def prepare() -> tuple[_ByName, _ByName]:
+        pools = {repr(name): _empty_pool(each) for name, each in given.items()}
+        for each in dict.fromkeys(given.values()) if reset else ():
+            taken[each] = take_and_reset(each)
+        return pools, {repr(name): taken.get(each, each) for name, each in given.items()}
+
+    try:
+        pooled = _pool_alone(*prepare()) if group is None else _pool(prepare, group)
+    except BaseException:
+        for each, rows in taken.items():
+            each.merge(rows)
+        raise
+    return {name: pooled[repr(name)] for name in given} if isinstance(accumulator, Mapping) else pooled[repr(None)]
+
+
+def _pool_alone(pools: _ByName, own: _ByName) -> _ByName:
+    return {name: pool.merge(own[name]) for name, pool in pools.items()}
+
+
+def _pool(prepare: Callable[[], tuple[_ByName, _ByName]], group: dist.ProcessGroup) -> _ByName:
+    """A rank that fails goes on taking part, since the others would wait for it for ever."""
+    failure: Exception | None = None
+    try:
+        pools, own = prepare()
+        data = _packed(own)
+    except Exception as error:
+        failure, data = error, b""
+    for rank, theirs in _exchange(data, group):
+        failure = failure or _merge(pools, theirs, rank)
+    _raise_together(failure, group)
+    return pools
+
+
+def _group(process_group: dist.ProcessGroup | None) -> dist.ProcessGroup | None:
+    """None if this is the only rank."""
     if not (dist.is_available() and dist.is_initialized()):
-        return _empty_pool(accumulator).merge(accumulator)
+        return None
     group = dist.group.WORLD if process_group is None else process_group
     if group is None or dist.get_rank(group) < 0:
         raise InputError("this rank is not in process_group, so it must not call all_reduce with it")
-    # A rank that fails goes on taking part, since the others would wait for it for ever.
-    failure: Exception | None = None
-    try:
-        pooled, own = _empty_pool(accumulator), accumulator.to_bytes()
-    except Exception as error:
-        failure = error
-    _raise_together(failure, group)
-    for rank, data in _exchange(own, group):
-        if failure is None:
-            failure = _merge(pooled, data, rank)
-    _raise_together(failure, group)
-    return pooled
+    return group
 
 
 def _empty_pool(accumulator: _Task) -> _Task:
     if not isinstance(accumulator, Accumulator):
-        raise InputError(f"all_reduce takes one accumulator, not {type(accumulator).__name__}")
+        raise InputError(f"all_reduce takes an accumulator or a mapping of them, not {type(accumulator).__name__}")
     check_mergeable(accumulator)
     return blank_like(accumulator)
 
 
-def _merge(pooled: Accumulator, data: bytes, rank: int) -> Exception | None:
+def _packed(accumulators: _ByName) -> bytes:
+    """A line with each one's name and size, and then their bytes."""
+    states = {name: each.to_bytes() for name, each in accumulators.items()}
+    return b"".join([json.dumps({name: len(data) for name, data in states.items()}).encode(), b"\n", *states.values()])
+
+
+def _merge(pooled: _ByName, data: bytes, rank: int) -> Exception | None:
     try:
-        pooled.merge(from_bytes(data))
+        line, _, states = data.partition(b"\n")
+        if (sizes := json.loads(line)).keys() != pooled.keys():
+            raise MergeError(f"only some ranks have the keys {brief(sorted(sizes.keys() ^ pooled.keys()))}")
+        for (name, size), stop in zip(sizes.items(), itertools.accumulate(sizes.values()), strict=True):
+            pooled[name].merge(from_bytes(states[stop - size : stop]))
     except StreamMetricsError as error:
         return type(error)(f"the accumulator of rank {rank} cannot be pooled: {error}")
     except Exception as error:

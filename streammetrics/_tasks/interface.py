@@ -55,6 +55,15 @@ def take_rows(accumulator: _Kind) -> _Kind:
     return accumulator._twin(accumulator._intake.take())
 
 
+def take_and_reset(accumulator: _Kind) -> _Kind:
+    """`copy` and `reset` in one step, so that no row is lost between them."""
+    intake = accumulator._intake
+    with intake.lock:
+        taken = accumulator._twin(intake.settled())
+        intake.install(new_state(accumulator._task))
+    return taken
+
+
 def is_empty(accumulator: Accumulator) -> bool:
     """Of an accumulator that can be merged. Its result would miss rows whose time is still to come."""
     with accumulator._intake.lock:

@@ -31,7 +31,9 @@ def is_standard(member):
 def members(name, kind):
     for attribute, value in inspect.getmembers(kind):
         inherited = any(
-            getattr(base, attribute, None) is value for base in kind.__bases__ if base.__name__ in sm.__all__
+            getattr(base, attribute, None) is value
+            for base in kind.__bases__
+            if base.__name__ in (*sm.__all__, "Module")
         )
         if not attribute.startswith("_") and not inherited and not is_standard(value):
             yield f"{name}.{attribute}{signature(value) if inspect.isfunction(value) else ''}"
@@ -49,7 +51,7 @@ def describe(name, value):
 
 
 def public_api():
-    for suffix in ("", ".torch", ".dask", ".prometheus"):
+    for suffix in ("", ".torch", ".dask", ".lightning", ".prometheus"):
         module = importlib.import_module("streammetrics" + suffix)
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
@@ -59,7 +61,7 @@ def public_api():
     for task, labels in [(sm.Binary, (0, 1)), (sm.Multiclass, 3), (sm.Multilabel, 3)]:
         for kind in ("labels", "scores", "probabilities", "logits"):
             yield f"defaults of {task.__name__}, {kind}: {' '.join(task(labels=labels, input=kind).compute())}"
-    for task in (sm.Regression, sm.Summary):
+    for task in (sm.Regression, sm.Summary, sm.Ranking, sm.Forecast):
         yield f"defaults of {task.__name__}: {' '.join(task().compute())}"
     for name, command in sorted(command_line.commands.items()):
         for parameter in command.params:
@@ -99,7 +101,7 @@ def test_a_break_is_noticed(now):
 def test_the_package_shows_nothing_else():
     assert set(dir(sm)) == {*sm.__all__, "__version__"}
     files = {path.name for path in Path(sm.__file__).parent.glob("[!_]*")}
-    assert files == {"torch.py", "dask.py", "prometheus.py", "py.typed"}
+    assert files == {"torch.py", "dask.py", "lightning.py", "prometheus.py", "py.typed"}
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -39,6 +40,24 @@ def uneven(rank, folder):
     local = filled([slice(0, 0), slice(0, 250), slice(250, None)][rank])
     before = local.to_bytes()
     return all_reduce(local), all_reduce(local), local.to_bytes() == before
+
+
+def mapping_with_reset(rank, folder):
+    """Each rank has its keys in another order, and functions that no pickle could carry."""
+    own = [sm.RowMean("top", lambda y, p: p.max(axis=1)), sm.Derived("twice", lambda r: 2 * r["mrr"])]
+    local = {"scores": filled(slice(rank, None, 3)), 7: sm.Ranking(metrics=["mrr", *own]), None: sm.Forecast()}
+    local[7].update([[1, 0]], [[rank, 1.5]])
+    local[None].update([rank], [[0, 1, 1]])
+    with mock.patch.object(dist, "broadcast", wraps=dist.broadcast) as broadcast:
+        pooled = all_reduce(dict(reversed(local.items())) if rank else local, reset=True)
+    pooled[7].update([[1, 0]], [[4, 0]])
+    left = [each.compute().count for each in local.values()]
+    return pooled["scores"], dict(pooled[7].compute()), pooled[None].compute(), left, broadcast.call_count
+
+
+def other_keys(rank, folder):
+    local = filled(slice(10))
+    return outcome(lambda: all_reduce({"b" if rank == 1 else "a": local}, reset=True)), local.compute().count
 
 
 def all_empty(rank, folder):
@@ -109,11 +128,29 @@ def resume(rank, folder):
     return all_reduce(local.merge(filled(slice(600 + rank, None, dist.get_world_size()))))
 
 
-def lightning_example(rank, folder):
+def join_with_lightning(rank):
     """Lightning joins the group that is there already. Its own would listen on every interface."""
     os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT="0", CUDA_VISIBLE_DEVICES="")
+
+
+def lightning_shards(rank, folder):
+    from scorer import Scorer, fitted, loader, rows
+
+    def shard(count, seed, cut):
+        return loader(*(column[cut:] if rank else column[:cut] for column in rows(count, seed)))
+
+    join_with_lightning(rank)
+    loaders = shard(70, 0, 33), [shard(50, 1, 3), shard(37, 2, 36)]
+    with mock.patch.object(dist, "broadcast", wraps=dist.broadcast) as broadcast:
+        logged = fitted(Scorer(), *loaders, devices=2, strategy="ddp", use_distributed_sampler=False)
+    states = [call for call in broadcast.call_args_list if call.args[0].dtype == torch.uint8]  # not Lightning's own
+    return logged, len(states) / 2
+
+
+def lightning_example(rank, folder):
+    join_with_lightning(rank)
     script = str(Path(__file__).resolve().parents[2] / "examples" / "train_lightning.py")
-    sys.argv = [script, "--checkpoint", str(folder / "run.ckpt"), "--epochs", "1", "--devices", "2"]
+    sys.argv = [script, "--folder", str(folder / "run"), "--epochs", "1", "--devices", "2"]
     with contextlib.redirect_stdout(io.StringIO()) as output:
         runpy.run_path(script, run_name="__main__")
     return output.getvalue()

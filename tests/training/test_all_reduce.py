@@ -13,7 +13,8 @@ from tests.training import ranks  # noqa: E402
 # The failures come first, so the rest shows that the group is still usable after them.
 SCENARIOS = (
     *("other_settings", "row_window", "too_many_groups", "not_an_accumulator", "failure_while_merging"),
-    *("bad_gpu_batch", "uneven", "all_empty", "learned_labels", "subgroup", "checkpoint"),
+    *("other_keys", "bad_gpu_batch", "uneven", "mapping_with_reset"),
+    *("all_empty", "learned_labels", "subgroup", "checkpoint"),
 )
 
 
@@ -40,6 +41,19 @@ def test_uneven_and_empty_shards_with_differing_groups(three):
     assert len({pooled.to_bytes() for first, again, _ in three["uneven"] for pooled in (first, again)}) == 1
     assert [unchanged for *_, unchanged in three["uneven"]] == [True] * 3
     assert_has_every_row_once(three["uneven"][0][0])
+
+
+def test_a_mapping_is_pooled_and_reset_in_one_exchange_and_keeps_its_functions(three):
+    for scores, ranking, forecast, left, broadcasts in three["mapping_with_reset"]:
+        assert_has_every_row_once(scores)
+        assert ranking == {"mrr": 0.75, "top": 2.25, "twice": 1.5}
+        assert (forecast["coverage_0.8"], left, broadcasts) == (2 / 3, [0, 0, 0], 3)
+
+
+def test_a_failure_resets_nothing(three):
+    for error, count in three["other_keys"]:
+        assert isinstance(error, sm.MergeError)
+        assert "only some ranks have the keys" in str(error) and count == 10
 
 
 def test_no_rank_has_rows(three):
@@ -100,4 +114,7 @@ def test_without_a_process_group_there_is_one_rank():
     assert pooled is not local
     assert_has_every_row_once(pooled)
     with pytest.raises(sm.MergeError, match="no order"):
-        all_reduce(sm.Summary(window=sm.RowWindow(10)))
+        all_reduce({"fine": local, "recent": sm.Summary(window=sm.RowWindow(10))}, reset=True)
+    for pooled in all_reduce({"a": local, "again": local}, reset=True).values():
+        assert_has_every_row_once(pooled)
+    assert local.compute().count == 0

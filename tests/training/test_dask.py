@@ -117,6 +117,33 @@ def test_a_cluster_equals_one_process(cluster, table, window):
     assert_same(actual, metric)
 
 
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_queries_that_span_partitions_and_users_functions(request, table, on_cluster):
+    if on_cluster:
+        request.getfixturevalue("cluster")
+    own = [sm.RowMean("top", lambda y, p: p.max(axis=1)), sm.Derived("twice", lambda r: 2 * r["mrr"])]
+    metric = sm.Ranking(metrics=["default", *own], replicates=8)
+    table = table.assign(id=[f"q{row % 97}" for row in table.index], user=table.index % 97 // 2)
+    actual = accumulate(metric, dd.from_pandas(table, 5), query="id", cluster="user")
+    metric.update(table.label, table.score, query=table.id, cluster=table.user)
+    assert_same(actual, metric)
+    assert actual.compute().confidence_interval("top") == pytest.approx(metric.compute().confidence_interval("top"))
+    actual.update([[1]], [[0.5]])
+    assert actual.compute().count == 98
+
+
+def test_forecasts_and_columns_of_lists(table):
+    frame, forecast = dd.from_pandas(table, 3), sm.Forecast((0.1, 0.9))
+    actual = accumulate(forecast, frame, "weight", ["against", "score"])
+    forecast.update(table.weight, table[["against", "score"]])
+    assert_same(actual, forecast)
+    with pytest.raises(sm.InputError, match="a Forecast has none"):
+        accumulate(forecast, frame, query="region")
+    with pytest.importorskip("dask").config.set({"dataframe.convert-string": False}):
+        lists = dd.from_pandas(pd.DataFrame({"label": [[0, 1], [1], [1, 0]], "score": [[2, 1], [0], [2, 1]]}), 2)
+        assert accumulate(sm.Ranking(), lists).compute()["mrr"] == pytest.approx(2.5 / 3)
+
+
 def test_a_bad_row_names_its_partition(cluster, table):
     spoilt = table.assign(score=table.score.where(table.index != 1207, 1.5))
     with pytest.raises(sm.InputError, match=r"in partition 2, y_pred has 1\.5 at row 207") as caught:

@@ -37,17 +37,6 @@ def test_the_torch_loop_resumes_as_if_never_interrupted(tmp_path, monkeypatch, c
     assert float(re.findall(r"rows, accuracy ([\d.]+)", whole)[-1]) > 0.8
 
 
-def test_lightning_resumes_two_ranks_on_one_and_counts_every_row_once(tmp_path):
-    pytest.importorskip("lightning")
-    from tests.training.ranks import launch
-
-    output, silent = launch(tmp_path, 2, ["lightning_example"])["lightning_example"]
-    assert silent == ""
-    output += run("train_lightning.py", "--checkpoint", "run.ckpt", "--epochs", "2", folder=tmp_path)
-    counts = re.findall(r"epoch (\d): (\d+) rows.* over (\d+) rows", output)
-    assert counts == [("1", "5120", "5120"), ("2", "5120", "10240")]
-
-
 def test_parquet_on_dask(tmp_path):
     for module in ("distributed", "dask.dataframe"):
         pytest.importorskip(module)

@@ -1,0 +1,153 @@
+"""`Metrics` under a real Trainer, against scikit-learn on the rows that each figure should cover."""
+
+import copy
+import pickle
+import re
+import weakref
+
+import pytest
+from sklearn.metrics import f1_score, roc_auc_score
+
+import streammetrics as sm
+
+lightning, torch = pytest.importorskip("lightning"), pytest.importorskip("torch")
+
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint  # noqa: E402
+
+from streammetrics.lightning import Metrics  # noqa: E402
+from tests.training import ranks  # noqa: E402
+from tests.training.scorer import QUIET, Scorer, fitted, loader, rows  # noqa: E402
+from tests.training.test_examples import run  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore:.*LeafSpec")
+TRAINING, VALIDATION, OTHER = rows(70, 0), rows(50, 1), rows(37, 2)
+
+
+def f1(truth, scores):
+    return pytest.approx(f1_score(truth, scores >= 0.5))
+
+
+def assert_whole_epochs_and_steps(logged):
+    assert (logged["val_rows"], logged["train_rows_epoch"]) == ([50, 50], [70, 70])
+    assert (logged["val_f1"], logged["train_f1_epoch"]) == ([f1(*VALIDATION)] * 2, [f1(*TRAINING)] * 2)
+    assert logged["val_roc_auc"] == [pytest.approx(roc_auc_score(*VALIDATION))] * 2
+    assert logged["train_f1_step"] == [f1(*(each[i : i + 16] for each in TRAINING)) for i in range(0, 70, 16)] * 2
+
+
+def test_logging_is_enough():
+    assert_whole_epochs_and_steps(fitted(Scorer(), loader(*TRAINING), loader(*VALIDATION)))
+
+
+def test_a_compiled_module():
+    module = torch.compile(Scorer(), backend="aot_eager")
+    assert_whole_epochs_and_steps(fitted(module, loader(*TRAINING), loader(*VALIDATION)))
+
+
+def test_each_data_loader_and_each_check_within_an_epoch_has_its_own_rows():
+    logged = fitted(Scorer(), loader(*TRAINING), [loader(*VALIDATION), loader(*OTHER)], val_check_interval=2)
+    assert logged["val_f1/dataloader_idx_0"] == [f1(*VALIDATION)] * 4
+    assert logged["val_f1/dataloader_idx_1"] == [f1(*OTHER)] * 4
+    assert logged["train_rows_epoch"] == [70, 70]
+
+
+def test_monitors_and_resuming(tmp_path):
+    def callbacks():
+        saving = ModelCheckpoint(tmp_path, "{epoch}", monitor="val_f0.5", mode="max", save_top_k=-1)
+        return {"callbacks": [saving, EarlyStopping("val_f1", mode="max", patience=3)], "enable_checkpointing": True}
+
+    fitted(Scorer(), loader(*TRAINING), loader(*VALIDATION), **callbacks())
+    assert list(torch.load(tmp_path / "epoch=1.ckpt", weights_only=True)["state_dict"]) == ["weight"]
+    logged = fitted(
+        Scorer(), loader(*TRAINING), loader(*VALIDATION), tmp_path / "epoch=1.ckpt", max_epochs=9, **callbacks()
+    )
+    assert (logged["val_rows"], logged["train_rows_epoch"]) == ([50, 50], [70, 70])  # and then it stopped early
+
+
+def test_logging_and_looking_at_the_end_of_an_epoch():
+    class Late(Scorer):
+        def validation_step(self, batch, index):
+            self.val.update(*batch)
+            self.so_far = self.val.compute()["val_rows"]
+
+        def on_validation_epoch_end(self):
+            self.log("score", self.val["f1"])
+            self.matrix = self.val.result().confusion_matrix()
+
+    module, trainer = Late(), lightning.Trainer(**QUIET)
+    for _ in range(2):
+        assert trainer.validate(module, loader(*VALIDATION), verbose=False) == [{"score": f1(*VALIDATION)}]
+        assert module.so_far == module.matrix.sum() == 50
+
+
+def test_a_steps_figures_are_worked_out_only_if_they_are_logged(monkeypatch):
+    monkeypatch.delattr(sm.Accumulator, "evaluate")
+    logged = fitted(Scorer(on_step=False, on_epoch=True), loader(*TRAINING), loader(*VALIDATION))
+    assert logged["train_f1"] == [f1(*TRAINING)] * 2
+
+
+def test_a_large_batch_is_not_kept_and_gives_its_figures_by_a_call(monkeypatch):
+    monkeypatch.setattr("streammetrics.lightning._MOST_KEPT_VALUES", 10)
+    module, scores = Scorer(), TRAINING[1].copy()
+    module.val.update(TRAINING[0], scores)
+    reference = weakref.ref(scores)
+    del scores
+    assert reference() is None
+    with pytest.raises(sm.InputError, match="Call the Metrics itself"):
+        fitted(Scorer(), loader(*TRAINING), None)
+    assert module.fit(*TRAINING)["train_f1"] == f1(*TRAINING)
+    module = Scorer()
+    module.fit.update = module.fit.forward
+    assert_whole_epochs_and_steps(fitted(module, loader(*TRAINING), loader(*VALIDATION)))
+
+
+def test_names_copies_and_other_tasks():
+    m = Metrics(sm.Multiclass(2, metrics="accuracy"), "val/", per_class=True, names=["cat", "dog"])
+    m.update(torch.tensor([0, 1, 1]), torch.tensor([0, 1, 0]))
+    for clone in (m.half(), copy.deepcopy(m), pickle.loads(pickle.dumps(m))):
+        assert list(clone) == list(clone.compute())
+        assert clone["val/recall/dog"].compute() == clone.compute()["val/precision/cat"] == 0.5
+    ranking = Metrics(sm.Ranking(metrics="mrr"))
+    assert ranking([0, 1, 1], [2, 1, 0], query=[7, 7, 8], group="a") == {"mrr": 0.75}
+    with pytest.raises(KeyError, match="not kept"):
+        m["f1_macro"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"template": sm.Binary}, "template must be"),
+        ({"template": sm.Comparison(sm.Binary())}, "one model's"),
+        ({"template": sm.Binary(window=sm.RowWindow(5))}, "no order"),
+        ({"template": sm.Multiclass(), "per_class": True}, "labels="),
+    ],
+)
+def test_mistakes(arguments, message):
+    with pytest.raises(sm.StreamMetricsError, match=message):
+        Metrics(**arguments)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lightning")
+
+
+@pytest.fixture(scope="module")
+def two(folder):
+    return ranks.launch(folder, 2, ["lightning_shards", "lightning_example"])
+
+
+def test_uneven_shards_are_pooled_in_one_exchange(two):
+    for logged, exchanges in two["lightning_shards"]:
+        assert logged["val_f1/dataloader_idx_0"] == [f1(*VALIDATION)] * 2
+        assert logged["val_roc_auc/dataloader_idx_1"] == [pytest.approx(roc_auc_score(*OTHER))] * 2
+        assert logged["train_f1_epoch"] == [f1(*TRAINING)] * 2
+        assert exchanges == 2 * 3  # in each epoch, for training and for each of the two loaders
+
+
+def test_the_example_resumes_two_ranks_on_one(two, folder):
+    output, silent = two["lightning_example"]
+    assert silent == ""
+    output += run("train_lightning.py", "--epochs", "2", folder=folder)
+    epochs = re.findall(r"epoch (\d): (\d+) rows, F1 ([\d.]+)", output)
+    assert [epoch[:2] for epoch in epochs] == [("1", "1001"), ("2", "1001")]
+    assert f"the best F1, {epochs[1][2]}," in output and float(epochs[1][2]) > 0.8
