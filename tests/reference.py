@@ -3,6 +3,7 @@
 A new metric gets one row here. Each function takes a `Sample`.
 """
 
+import itertools
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -39,6 +40,12 @@ class Sample:
         threshold = self.options.get("threshold", 0.5 if self.kind == "probabilities" else 0)
         return (self.p.astype(np.float64) >= threshold).astype(int)
 
+    @cached_property
+    def rankings(self):
+        """Each query's relevance in every order that its ties allow, as (queries, orders, candidates)."""
+        shuffles = np.array(list(itertools.permutations(range(self.y.shape[1]))))
+        return np.take_along_axis(self.y[:, shuffles], np.argsort(-self.p[:, shuffles], kind="stable"), axis=-1)
+
     def mean(self, values):
         return np.average(values, weights=self.w, axis=0)
 
@@ -47,8 +54,8 @@ def of_labels(function, **options):
     return lambda s: function(s.y, s.predicted, sample_weight=s.w, **options)
 
 
-def of_values(function):
-    return lambda s: function(s.y, s.p, sample_weight=s.w)
+def of_values(function, **options):
+    return lambda s: function(s.y, s.p, sample_weight=s.w, **options)
 
 
 def ratio(function, **options):
@@ -85,6 +92,7 @@ def averages(*kinds):
         "precision": sk.precision_score,
         "recall": sk.recall_score,
         "f1": sk.f1_score,
+        "f2": partial(sk.fbeta_score, beta=2),
         "jaccard": jaccard,
         "specificity": specificity,
     }
@@ -108,6 +116,65 @@ def one_against_rest(function, average, s):
     classes = np.unique(s.y)
     values = [function(s.y == c, s.probabilities[:, c], sample_weight=s.w) for c in classes]
     return np.average(values, weights=[s.mean(s.y == c) for c in classes] if average == "weighted" else None)
+
+
+def micro(function):
+    def value(s):
+        cells = s.y if s.y.ndim == 2 else s.y[:, None] == all_classes(s)
+        return function(cells, s.probabilities, average="micro", sample_weight=s.w)
+
+    return value
+
+
+def roc(s):
+    return sk.roc_curve(s.y, s.p, sample_weight=s.w, drop_intermediate=False)[:2]
+
+
+def precision_recall(s):
+    return (rates[:-1] for rates in sk.precision_recall_curve(s.y, s.p, sample_weight=s.w)[:2])
+
+
+def recall_at_precision(least, s):
+    precision, recall = precision_recall(s)
+    return recall[precision >= least].max(initial=0)
+
+
+def precision_at_recall(least, s):
+    precision, recall = precision_recall(s)
+    return precision[recall >= least].max()
+
+
+def recall_at_fpr(most, s):
+    fpr, tpr = roc(s)
+    return tpr[fpr <= most].max()
+
+
+def eer(s):
+    fpr, tpr = roc(s)
+    closest = np.abs(fpr + tpr - 1).round(13).argmin()
+    return (fpr[closest] + 1 - tpr[closest]) / 2
+
+
+def of_probabilities(function):
+    def value(s):
+        labels = {"labels": all_classes(s)} if s.p.ndim == 2 else {}
+        return function(s.y, s.probabilities, sample_weight=s.w, **labels)
+
+    return value
+
+
+def each_column(function, of="p", **options):
+    def value(s):
+        pairs = zip(s.y.reshape(len(s.y), -1).T, getattr(s, of).reshape(len(s.y), -1).T, strict=True)
+        return np.mean([function(y, p, sample_weight=s.w, **options) for y, p in pairs])
+
+    return value
+
+
+def variance_weighted_r2(s):
+    if "baseline_mean" not in s.options:
+        return sk.r2_score(s.y, s.p, sample_weight=s.w, multioutput="variance_weighted")
+    return 1 - s.mean((s.y - s.p) ** 2).sum() / s.mean((s.y - s.options["baseline_mean"]) ** 2).sum()
 
 
 def covariance(s, a, b):
@@ -139,6 +206,36 @@ def counted(s, values):
     return values if s.w is None else values[s.w > 0]
 
 
+def over_orders(function, k):
+    """The mean of a function of the top k hits of one order, and of all its hits. Where it is undefined it is 0."""
+    return lambda s: s.mean(np.nan_to_num(function(s.rankings[..., :k] > 0, s.rankings > 0)).mean(axis=1))
+
+
+def at_cutoff(k):
+    def precisions(top):
+        return top * top.cumsum(axis=-1) / np.arange(1, top.shape[-1] + 1)
+
+    return {
+        "ndcg": of_values(sk.ndcg_score, k=k),
+        "precision": over_orders(lambda top, hits: top.sum(axis=-1) / k, k),
+        "recall": over_orders(lambda top, hits: top.sum(axis=-1) / hits.sum(axis=-1), k),
+        "hit_rate": over_orders(lambda top, hits: top.any(axis=-1), k),
+        "mrr": over_orders(lambda top, hits: top.any(axis=-1) / (top.argmax(axis=-1) + 1), k),
+        "map": over_orders(lambda top, hits: precisions(top).sum(axis=-1) / hits.sum(axis=-1), k),
+    }
+
+
+def query_auc(s):
+    pairs = (s.y > 0)[:, :, None] & (s.y == 0)[:, None, :]
+    wins = (np.sign(s.p[:, :, None] - s.p[:, None, :]) + 1) / 2
+    return s.mean(np.nan_to_num((wins * pairs).sum(axis=(1, 2)) / pairs.sum(axis=(1, 2))))
+
+
+def pinball(column, share):
+    return lambda s: sk.mean_pinball_loss(s.y, s.p[:, column], alpha=share, sample_weight=s.w)
+
+
+PINBALLS = {f"pinball_{share}": pinball(column, share) for column, share in enumerate((0.1, 0.5, 0.9))}
 AGREEMENT = {
     "accuracy": of_labels(sk.accuracy_score),
     "balanced_accuracy": of_labels(sk.balanced_accuracy_score),
@@ -164,6 +261,17 @@ REFERENCE = {
         "log_loss": lambda s: sk.log_loss(s.y, s.probabilities, sample_weight=s.w),
         "brier": lambda s: sk.brier_score_loss(s.y, s.probabilities, sample_weight=s.w),
         "ece": lambda s: ece(s.probabilities, s.y, s.w),
+        "positive_rate": lambda s: s.mean(s.predicted),
+        "positive_likelihood_ratio": lambda s: of_labels(sk.class_likelihood_ratios)(s)[0],
+        "negative_likelihood_ratio": lambda s: of_labels(sk.class_likelihood_ratios)(s)[1],
+        "f2": ratio(sk.fbeta_score, beta=2),
+        "recall_at_precision_0.9": partial(recall_at_precision, 0.9),
+        "precision_at_recall_0.8": partial(precision_at_recall, 0.8),
+        "recall_at_fpr_0.01": partial(recall_at_fpr, 0.01),
+        "partial_auc_0.1": of_values(sk.roc_auc_score, max_fpr=0.1),
+        "eer": eer,
+        "d2_log_loss": of_probabilities(sk.d2_log_loss_score),
+        "d2_brier": of_probabilities(sk.d2_brier_score),
     },
     "Multiclass": {
         **AGREEMENT,
@@ -177,6 +285,13 @@ REFERENCE = {
         "roc_auc_macro": partial(one_against_rest, sk.roc_auc_score, "macro"),
         "roc_auc_weighted": partial(one_against_rest, sk.roc_auc_score, "weighted"),
         "average_precision_macro": partial(one_against_rest, sk.average_precision_score, "macro"),
+        "average_precision_weighted": partial(one_against_rest, sk.average_precision_score, "weighted"),
+        "roc_auc_micro": micro(sk.roc_auc_score),
+        "average_precision_micro": micro(sk.average_precision_score),
+        "linear_kappa": lambda s: of_labels(sk.cohen_kappa_score, weights="linear", labels=all_classes(s))(s),
+        "quadratic_kappa": lambda s: of_labels(sk.cohen_kappa_score, weights="quadratic", labels=all_classes(s))(s),
+        "d2_log_loss": of_probabilities(sk.d2_log_loss_score),
+        "d2_brier": of_probabilities(sk.d2_brier_score),
     },
     "Multilabel": {
         "subset_accuracy": of_labels(sk.accuracy_score),
@@ -184,6 +299,11 @@ REFERENCE = {
         **averages("macro", "micro", "weighted", "samples"),
         "roc_auc_macro": of_values(sk.roc_auc_score),
         "average_precision_macro": of_values(sk.average_precision_score),
+        "roc_auc_weighted": of_values(sk.roc_auc_score, average="weighted"),
+        "average_precision_weighted": of_values(sk.average_precision_score, average="weighted"),
+        "roc_auc_micro": micro(sk.roc_auc_score),
+        "average_precision_micro": micro(sk.average_precision_score),
+        "log_loss": each_column(sk.log_loss, "probabilities"),
     },
     "Regression": {
         "mae": of_values(sk.mean_absolute_error),
@@ -203,6 +323,25 @@ REFERENCE = {
         "msle": of_values(sk.mean_squared_log_error),
         "rmsle": of_values(sk.root_mean_squared_log_error),
         "median_ae": of_values(sk.median_absolute_error),
+        "pinball_0.9": of_values(sk.mean_pinball_loss, alpha=0.9),
+        "huber_1": lambda s: s.mean(special.huber(1, s.p - s.y)).mean(),
+        "poisson_deviance": each_column(sk.mean_poisson_deviance),
+        "gamma_deviance": each_column(sk.mean_gamma_deviance),
+        "tweedie_deviance_1.5": each_column(sk.mean_tweedie_deviance, power=1.5),
+        "r2_variance_weighted": variance_weighted_r2,
+        "d2_absolute_error": of_values(sk.d2_absolute_error_score),
+    },
+    "Ranking": {
+        **{name: at_cutoff(None)[name] for name in ("ndcg", "mrr", "map")},
+        "auc": query_auc,
+        **{f"{name}_at_2": at_cutoff(2)[name] for name in ("ndcg", "precision", "recall", "hit_rate")},
+        **{f"{name}_at_10": function for name, function in at_cutoff(10).items()},
+    },
+    "Forecast": {
+        **PINBALLS,
+        "pinball": lambda s: np.mean([function(s) for function in PINBALLS.values()]),
+        "coverage_0.8": lambda s: s.mean((s.p[:, 0] <= s.y) & (s.y <= s.p[:, 2])),
+        "width_0.8": lambda s: s.mean(s.p[:, 2] - s.p[:, 0]),
     },
     "Summary": {
         "mean": lambda s: s.mean(s.y),
