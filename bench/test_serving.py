@@ -292,7 +292,7 @@ def test_eight_workers_with_kills(record, today, new_store):
     for kind, run in zip(stores, runs, strict=True):
         record(
             f"8 workers for 2 minutes on {kind}, with {run['kills']} kills",
-            f"{run['rows']:,} rows, {run['wrong']} lost or doubled; the longest flush took {run['longest_flush']:.2f} s",
+            f"{run['rows']:,} rows, {run['wrong']} lost or doubled; the longest flush was {run['longest_flush']:.2f} s",
             verdict("all commit, and none lost or doubled", not run["wrong"]),
         )
     assert not any(run["wrong"] for run in runs)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable
 from typing import Any
 
+from streammetrics._alerts.alerts import Alerts
+from streammetrics._declarations.catalogue import ALIASES, why_absent
+from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError, brief
 from streammetrics._extras import require
-from streammetrics._serving.figures import figures_of
+from streammetrics._serving.alert_checks import AlertChecks
+from streammetrics._serving.figures import Figures, figures_of
 from streammetrics._serving.join import JoinStatus
 from streammetrics._serving.log import write_notices
 from streammetrics._serving.series import (
     SeriesFamily,
+    alert_families,
     join_families,
     lag_family,
     metric_families,
@@ -20,11 +26,14 @@ from streammetrics._serving.series import (
     version_label,
 )
 from streammetrics._serving.shared import Shared
+from streammetrics._settings.checks import several
 from streammetrics._tasks.accumulator import Accumulator
 from streammetrics._tasks.interface import blank_like, task_of
 
 #: A weighted counter that is lower than at the last scrape by less than this share has only been rounded otherwise.
 _ROUNDING = 1e-8
+#: A scrape waits for its check of the alerts until this many seconds from its start.
+_ALERTS_LIMIT = 4.0
 
 
 class Collector:
@@ -35,11 +44,25 @@ class Collector:
     Every series starts with `name`, as in `fraud_f1` and `fraud_group_f1{group="eu"}`. It defaults to
     the `Shared`'s name, or to "model". Values are worked out at each scrape; undefined ones are NaN.
     A `Shared` with a `version` also gives the newest other versions of its name, each with a `version` label.
+
+    Args:
+        alerts: Export those that stand. Each scrape checks them, and logs what has changed. With a `Shared`
+            their state is kept in the store, so that all workers agree.
+        check_alerts: Pass False if you call `alerts.check` yourself, since only one caller is told of each change.
+        intervals: Export the 95% intervals of these metrics, or with True of all.
     """
 
     __module__ = "streammetrics.prometheus"
 
-    def __init__(self, source: Accumulator | Shared, name: str | None = None) -> None:
+    def __init__(
+        self,
+        source: Accumulator | Shared,
+        name: str | None = None,
+        *,
+        alerts: Alerts | None = None,
+        check_alerts: bool = True,
+        intervals: bool | str | Iterable[str] = False,
+    ) -> None:
         self._client = require("prometheus_client", "prometheus")
         if not isinstance(source, Accumulator | Shared):
             raise InputError(f"source must be an accumulator or a Shared, not {brief(source)}")
@@ -52,35 +75,51 @@ class Collector:
                 f"underscores, with no digit first, not {brief(name)}"
             )
         self._source, self._name = source, name
+        self._template = source._versions.template if isinstance(source, Shared) else source
+        self._labels = version_label(source._versions.own) if isinstance(source, Shared) else {}
+        self._intervals = _chosen(task_of(self._template), intervals)
+        self._alerts = None if alerts is None else AlertChecks(alerts, source if check_alerts else None, name)
         self._join_status: JoinStatus | None = None
         self._weighted_counters: dict[tuple[Any, ...], float] = {}
 
     def describe(self) -> list[Any]:
         """The families without samples, so that registering does not touch the store."""
+        families = metric_families({"": self._figures(blank_like(self._template))})
         if isinstance(self._source, Shared):
-            families = [
-                *self._plain_families(blank_like(self._source._versions.template)),
-                *join_families(JoinStatus(), {}),
-                lag_family(0, {}),
-                store_family(True, {}),
-            ]
-        else:
-            families = list(self._plain_families(blank_like(self._source)))
+            families += [*join_families(JoinStatus(), {}), lag_family(0, {}), store_family(True, {})]
+        elif self._join_status is not None:
+            families += join_families(self._join_status, {})
+        if self._alerts is not None:
+            families += alert_families([], (), {})
         return [self._metric(family._replace(samples=[])) for family in families]
 
     def collect(self) -> list[Any]:
         """The families of one scrape."""
-        source = self._source
-        families = list(_shared_families(source) if isinstance(source, Shared) else self._plain_families(source.copy()))
+        source, deadline = self._source, time.monotonic() + _ALERTS_LIMIT
+        own, families = self._of_shared(source) if isinstance(source, Shared) else self._of_accumulator(source.copy())
+        if self._alerts is not None:
+            families += alert_families(self._alerts.standing(deadline), own.groups if own else (), self._labels)
         self._hold_counters(families)
         write_notices()
         return [self._metric(family) for family in families if family.samples]
 
-    def _plain_families(self, accumulator: Accumulator) -> Iterator[SeriesFamily]:
-        figures = figures_of(task_of(accumulator), accumulator.compute(), accumulator.compute_groups().items())
-        yield from metric_families({"": figures})
-        if self._join_status is not None:
-            yield from join_families(self._join_status, {})
+    def _figures(self, rows: Accumulator) -> Figures:
+        return figures_of(task_of(rows), rows.compute(), rows.compute_groups().items(), self._intervals)
+
+    def _of_accumulator(self, accumulator: Accumulator) -> tuple[Figures | None, list[SeriesFamily]]:
+        figures, status = self._figures(accumulator), self._join_status
+        return figures, [*metric_families({"": figures}), *(() if status is None else join_families(status, {}))]
+
+    def _of_shared(self, shared: Shared) -> tuple[Figures | None, list[SeriesFamily]]:
+        scrape, flushed = shared._scrape(self._intervals)
+        if scrape is None:
+            return None, [store_family(False, self._labels)]
+        return scrape.figures[shared._versions.own], [
+            *metric_families(scrape.figures),
+            *join_families(scrape.join_status, self._labels),
+            lag_family(scrape.lag, self._labels),
+            store_family(flushed, self._labels),
+        ]
 
     def _hold_counters(self, families: list[SeriesFamily]) -> None:
         """Prometheus takes any fall for a restart from zero, so one that is only rounding must not show."""
@@ -108,11 +147,14 @@ def with_join_status(collector: Collector, status: JoinStatus | None) -> Collect
     return collector
 
 
-def _shared_families(shared: Shared) -> Iterator[SeriesFamily]:
-    labels = version_label(shared._versions.own)
-    scrape, flushed = shared._scrape()
-    if scrape is not None:
-        yield from metric_families(scrape.figures)
-        yield from join_families(scrape.join_status, labels)
-        yield lag_family(scrape.lag, labels)
-    yield store_family(scrape is not None and flushed, labels)
+def _chosen(task: Task, intervals: Any) -> frozenset[str]:
+    if isinstance(intervals, bool):
+        return frozenset(key for key, metric in task.metrics.items() if intervals and not metric.extreme)
+    keys = set()
+    for name in several(intervals):
+        if not isinstance(name, str):
+            raise InputError(f"intervals must be True, False or the names of metrics, not {brief(intervals)}")
+        if (key := ALIASES.get(name, name)) not in task.metrics:
+            raise InputError(f"intervals: {why_absent(task, key)}")
+        keys.add(key)
+    return frozenset(keys)

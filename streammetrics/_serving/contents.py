@@ -74,6 +74,8 @@ class Index:
     claimed: int = 0
     #: Joined pairs that wait for a worker with this version's `RowMean` functions.
     uncounted: list[Blob] = dataclasses.field(default_factory=list)
+    #: The state of each collector's alerts, as JSON, by the collector's name.
+    alerts: dict[str, Blob] = dataclasses.field(default_factory=dict)
 
     @property
     def deltas(self) -> list[Blob]:
@@ -81,7 +83,7 @@ class Index:
         return self.journal[self.compacted :]
 
     def blobs(self) -> list[Blob]:
-        return [self.settings, self.census, *self.segments, *self.journal, *self.uncounted]
+        return [self.settings, self.census, *self.segments, *self.journal, *self.uncounted, *self.alerts.values()]
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:
@@ -89,6 +91,7 @@ class Index:
             fields = json.loads(text)
             fields |= {name: Blob(*fields[name]) for name in ("settings", "census")}
             fields |= {name: list(map(Blob._make, fields[name])) for name in ("segments", "journal", "uncounted")}
+            fields["alerts"] = {name: Blob(*blob) for name, blob in fields.get("alerts", {}).items()}
             return cls(**fields | {"position": WindowPosition(*fields["position"])})
 
 

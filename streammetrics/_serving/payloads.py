@@ -186,7 +186,11 @@ class Payloads:
         """`values`, as the input at this position of `count` rows."""
         task = self._task
         if not self._joins:
-            raise InputError(f"a {task.name.capitalize()} has no single prediction and label for an id to join")
+            names = ", ".join(each.name for each in task.inputs)
+            raise InputError(
+                f"a {task.name.capitalize()} has no single prediction and label for an id to join. "
+                f"Call update({names}) with whole rows"
+            )
         example = [column.take(0, 1)[0, ...] for column in task.line_up(task.example()).columns]
         other = example[1 - position]
         # One id's values may come with or without an axis of rows.

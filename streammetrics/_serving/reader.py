@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from streammetrics._errors import FormatError
@@ -97,7 +97,7 @@ class Reader:
             rows = add_cells(blank_like(rows), rows, renamed=renamed)
         return contents, index, rows
 
-    def scrape(self) -> Scrape:
+    def scrape(self, intervals: Container[str]) -> Scrape:
         """Only what the store holds. A worker with a version also reports the others, whose labels it counts."""
 
         def read() -> Scrape:
@@ -107,7 +107,7 @@ class Reader:
             self._totals.keep_only([own, *versions])
             for version in dict.fromkeys([own, *versions]):
                 try:
-                    figures[version] = self._figures(contents, contents.index(version))
+                    figures[version] = self._figures(contents, contents.index(version), intervals)
                 except FormatError as error:
                     if version == own:
                         raise
@@ -118,10 +118,10 @@ class Reader:
         with holding(self._lock):
             return until_read_whole(read)
 
-    def _figures(self, contents: Contents, index: Index | None) -> Figures:
+    def _figures(self, contents: Contents, index: Index | None, intervals: Container[str]) -> Figures:
         template = self._versions.template
         if index is None:
-            return figures_of(task_of(template), blank_like(template).compute(), ())
+            return figures_of(task_of(template), blank_like(template).compute(), (), intervals)
         blank = self._versions.blank(contents, index)
         template = template if index.version == self._versions.own else blank
         panes = panes_read(moved_to(blank_like(template), index.position), None)
@@ -135,7 +135,7 @@ class Reader:
                 yield from lot.compute_groups().items()
 
         pooled = add_cells(empty_total(template, index.position, panes), total, renamed=_as_one(total))
-        return figures_of(task_of(template), pooled.compute(), by_group())
+        return figures_of(task_of(template), pooled.compute(), by_group(), intervals)
 
 
 def _as_one(rows: Accumulator) -> dict[Key, Key]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Container
 from functools import partial
 
 from streammetrics._serving.flusher import Flusher
@@ -15,7 +16,7 @@ _FLUSH_LIMIT, _READ_LIMIT = 2.0, 4.0
 _LATE_REPLY = 0.3
 
 
-def scrape_in_time(flusher: Flusher) -> tuple[Scrape, bool]:
+def scrape_in_time(flusher: Flusher, intervals: Container[str]) -> tuple[Scrape, bool]:
     """What the store holds, and whether it took a flush. It raises if the store cannot be read.
 
     Scrapes reach any worker, and a counter that held one worker's unflushed rows would fall at the
@@ -38,5 +39,5 @@ def scrape_in_time(flusher: Flusher) -> tuple[Scrape, bool]:
     except GaveUpError as error:
         flusher.report(error)
         flushed = False
-    scrape = uninterrupted(flusher.reader.scrape, read_is_late)
+    scrape = uninterrupted(partial(flusher.reader.scrape, intervals), read_is_late)
     return scrape._replace(lag=max(scrape.lag, flusher.writer.lag)), flushed

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from streammetrics._inputs.keys import Key
-from streammetrics._serving.figures import OUTCOMES, Figures, ResultFigures
+from streammetrics._alerts.alerts import Alert
+from streammetrics._inputs.keys import Key, key_order
+from streammetrics._serving.figures import OUTCOMES, Figures, ModelFigures, ResultFigures
 from streammetrics._serving.join import JoinStatus
 from streammetrics._settings.windows import timed
 
@@ -17,8 +18,18 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 #: A metric's series cannot be named as one of ours is, nor end as those of Prometheus's other types do.
 _RESERVED = re.compile(
     r"group_.*|(.*_)?(total|count|sum|bucket|created|info|gcount|gsum)|(window_|skipped_|late_)?rows|confusion|"
-    r"join_(matched|pending|expired|duplicate)|store_up|flush_lag_seconds"
+    r"join_(matched|pending|expired|duplicate)|store_up|flush_lag_seconds|alert_firing|firing_alerts"
 )
+#: What a series says of its metric, by the ending of its name.
+_HELP = {
+    "": "The metric {}",
+    "_low": "The low end of the 95% interval of {}",
+    "_high": "The high end of the 95% interval of {}",
+    "_difference": "The difference in {}, b minus a",
+    "_difference_low": "The low end of the 95% anytime interval of the difference in {}",
+    "_difference_high": "The high end of the 95% anytime interval of the difference in {}",
+    "_p_value": "The anytime p-value of the difference in {}",
+}
 
 _Labels = dict[str, str]
 
@@ -58,17 +69,47 @@ def lag_family(seconds: float, labels: _Labels) -> SeriesFamily:
     return SeriesFamily("flush_lag_seconds", "The longest flush of any worker in the last minute.", [(labels, seconds)])
 
 
+def alert_families(standing: Sequence[Alert], groups: Iterable[Key], labels: _Labels) -> Iterator[SeriesFamily]:
+    """`groups` are those of the other series, so that a group reads the same in all."""
+    texts = label_texts(sorted({*groups, *(alert.group for alert in standing)}, key=key_order))
+    overall: list[tuple[_Labels, float]] = []
+    by_group: list[tuple[_Labels, float]] = []
+    for alert in standing:
+        if alert.group is None:
+            overall.append((labels | {"rule": _text(alert.rule)}, 1))
+        else:
+            by_group.append((labels | {"rule": _text(alert.rule), "group": texts[alert.group]}, 1))
+    yield SeriesFamily("firing_alerts", "Alerts that stand, overall and in groups.", [(labels, len(standing))])
+    yield SeriesFamily("alert_firing", "1 from when a rule fires until it recovers.", overall)
+    yield SeriesFamily("group_alert_firing", "1 from when a rule fires until it recovers, by group.", by_group)
+
+
+def _metrics(labels: _Labels, result: ResultFigures) -> Iterator[tuple[_Labels, Mapping[str, Mapping[str, float]]]]:
+    yield from ((own, model.metrics) for own, model in _models(labels, result))
+    yield labels, result.differences
+
+
+def _models(labels: _Labels, result: ResultFigures) -> list[tuple[_Labels, ModelFigures]]:
+    return [(labels | {"side": side} if side else labels, model) for side, model in result.sides.items()]
+
+
 def _series_names(versions: Collection[Figures]) -> dict[str, str]:
     """A valid and distinct name for each metric. Where two would be alike, a built-in one keeps it."""
-    users = {
-        key: not isinstance(each.task.asked.get(key, key), str) for each in versions for key in each.pooled.metrics
-    }
+    users: dict[str, bool] = {}
+    endings: dict[str, set[str]] = {}
+    for each in versions:
+        for _, metrics in _metrics({}, each.pooled):
+            for key, values in metrics.items():
+                users[key] = not isinstance(each.task.asked.get(key, key), str)
+                endings.setdefault(key, set()).update(values)
     names: dict[str, str] = {}
+    taken: set[str] = set()
     for key in sorted(users, key=lambda key: (users[key], "." in key, key)):
         name = "sum_of_values" if key == "sum" else re.sub(r"\W", "_", key)
-        name = f"metric_{name}_value" if _RESERVED.fullmatch(name) else name
-        numbered = (f"{name}_{number}" for number in itertools.count(2))
-        names[key] = next(each for each in itertools.chain([name], numbered) if each not in names.values())
+        name = f"metric_{name}_value" if any(_RESERVED.fullmatch(name + end) for end in endings[key]) else name
+        choices = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        names[key] = next(each for each in choices if taken.isdisjoint(each + end for end in endings[key]))
+        taken.update(names[key] + end for end in endings[key])
     return names
 
 
@@ -86,21 +127,28 @@ def _of_version(figures: Figures, labels: _Labels, names: Mapping[str, str]) -> 
 def _of_results(
     figures: Figures, results: list[tuple[_Labels, ResultFigures]], names: Mapping[str, str], prefix: str, scope: str
 ) -> Iterator[SeriesFamily]:
-    for key in figures.pooled.metrics:
-        samples = [(labels, result.metrics[key]) for labels, result in results]
-        yield SeriesFamily(prefix + names[key], f"The metric {key}{scope}.", samples)
+    by_series: dict[tuple[str, str], list[tuple[_Labels, float]]] = {
+        (key, end): [] for _, metrics in _metrics({}, figures.pooled) for key in metrics for end in metrics[key]
+    }
+    for labels, metrics in itertools.chain.from_iterable(itertools.starmap(_metrics, results)):
+        for key, values in metrics.items():
+            for end, value in values.items():
+                by_series[key, end].append((labels, value))
+    for (key, end), samples in by_series.items():
+        text = f"{_HELP[end].format(key)}{scope}. {figures.task.metrics[key].caveat}"
+        yield SeriesFamily(prefix + names[key] + end, text.rstrip(), samples)
     counts: list[tuple[_Labels, float]] = [(labels, result.rows) for labels, result in results]
     if figures.task.settings.window is not None:
         yield SeriesFamily(f"{prefix}window_rows", f"Rows in the window{scope}.", counts)
         return
     yield SeriesFamily(f"{prefix}rows_total", f"Rows counted{scope}.", counts)
     if figures.has_confusion:
-        samples = _confusion(results, figures.classes)
+        samples = _confusion([model for each in results for model in _models(*each)], figures.classes)
         yield SeriesFamily(f"{prefix}confusion_total", f"True and false positives and negatives{scope}.", samples)
 
 
 def _confusion(
-    results: list[tuple[_Labels, ResultFigures]], classes: Collection[Key] | None
+    results: list[tuple[_Labels, ModelFigures]], classes: Collection[Key] | None
 ) -> list[tuple[_Labels, float]]:
     if not any(result.confusion for _, result in results):
         return []

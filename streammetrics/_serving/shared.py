@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import time as _time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
@@ -135,15 +136,22 @@ class Shared:
             keys = id_keys(id)
             self._record(keys, LABEL, now, writer.payloads.labels(len(keys), y_true))
 
-    def compute(self, *, now: Any = None) -> Result:
-        """The metrics of every process's flushed rows and this process's unflushed ones."""
-        rows, now = self._read_rows(lambda extra: self._reader.at(now, False, extra))
-        return rows.compute(now=now)
+    def compute(self, *, now: Any = None, level: float | None = None, anytime: bool | None = None) -> Result:
+        """The metrics of every process's flushed rows and this process's unflushed ones.
 
-    def compute_groups(self, *, now: Any = None) -> Mapping[Key, Result]:
+        It gives what the template's `compute` does. `level` and `anytime` are for a `Comparison`.
+        """
+        options = self._options(level=level, anytime=anytime)
+        rows, now = self._read_rows(lambda extra: self._reader.at(now, False, extra))
+        return rows.compute(now=now, **options)
+
+    def compute_groups(
+        self, *, now: Any = None, level: float | None = None, anytime: bool | None = None
+    ) -> Mapping[Key, Result]:
         """`compute` for each group."""
+        options = self._options(level=level, anytime=anytime)
         rows, now = self._read_rows(lambda extra: self._reader.at(now, True, extra))
-        return rows.compute_groups(now=now)
+        return rows.compute_groups(now=now, **options)
 
     def history(self, *, group: Any = ...) -> Sequence[tuple[datetime, Result]]:
         """`compute` for each pane of a time window, oldest first. They pool all groups, unless `group` names one."""
@@ -211,6 +219,17 @@ class Shared:
             raise InputError(f"the Shared {self._name!r} is closed")
         return self._writer
 
+    def _options(self, **options: Any) -> dict[str, Any]:
+        """Those that were given, for the template's `compute`."""
+        given, template = {name: value for name, value in options.items() if value is not None}, self._versions.template
+        for name in given:
+            if name not in inspect.signature(template.compute).parameters:
+                raise InputError(
+                    f"the compute() of a {type(template).__name__} takes no {name}=. For the interval of one metric, "
+                    "call confidence_interval on the result"
+                )
+        return given
+
     def _record(self, keys: np.ndarray, side: int, now: float, payloads: np.ndarray) -> None:
         self._writer.backlog.add(Records(keys, np.full(len(keys), side, np.int8), np.full(len(keys), now), payloads))
 
@@ -263,10 +282,10 @@ class Shared:
         extra = [self._writer.local.copy()] if self._in_update() else []
         return self._read(lambda: read(extra))
 
-    def _scrape(self) -> tuple[Scrape | None, bool]:
+    def _scrape(self, intervals: Container[str]) -> tuple[Scrape | None, bool]:
         """What the store holds, if it can be read in time, and whether it took a flush."""
         with contextlib.suppress(StreamMetricsError):
-            return self._use_store(lambda: scrape_in_time(self._flusher))
+            return self._use_store(lambda: scrape_in_time(self._flusher, intervals))
         return None, False
 
 

@@ -1,4 +1,4 @@
-"""Real servers on loopback, and waiting for them."""
+"""Real servers on loopback, waiting for them, and reading a scrape as Prometheus does."""
 
 import contextlib
 import os
@@ -10,6 +10,10 @@ import time
 
 import pytest
 import redis
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.openmetrics import exposition as openmetrics
+from prometheus_client.openmetrics import parser as openmetrics_parser
+from prometheus_client.parser import text_string_to_metric_families
 
 
 def program(name):
@@ -81,6 +85,22 @@ class RedisServer:
 
     def __exit__(self, *error):
         self.kill()
+
+
+def page(*collectors):
+    registry = CollectorRegistry()
+    for collector in collectors:
+        registry.register(collector)
+    assert list(openmetrics_parser.text_string_to_metric_families(openmetrics.generate_latest(registry).decode()))
+    return generate_latest(registry)
+
+
+def series(text):
+    """Each sample's value, by its name and its label values in order of label name."""
+    samples = [sample for family in text_string_to_metric_families(text.decode()) for sample in family.samples]
+    values = {(s.name, *(s.labels[label] for label in sorted(s.labels))): s.value for s in samples}
+    assert len(values) == len(samples), "a series is listed twice"
+    return values
 
 
 def promtool_check(text):

@@ -7,10 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.openmetrics import exposition as openmetrics
-from prometheus_client.openmetrics import parser as openmetrics_parser
-from prometheus_client.parser import text_string_to_metric_families
 from sklearn import metrics as reference
 
 import streammetrics as sm
@@ -18,23 +14,7 @@ from streammetrics._serving.collector import with_join_status
 from streammetrics._serving.join import JoinStatus
 from streammetrics._serving.log import Notice
 from streammetrics.prometheus import Collector
-from tests.serving.servers import eventually, promtool_check
-
-
-def page(*collectors):
-    registry = CollectorRegistry()
-    for collector in collectors:
-        registry.register(collector)
-    assert list(openmetrics_parser.text_string_to_metric_families(openmetrics.generate_latest(registry).decode()))
-    return generate_latest(registry)
-
-
-def series(text):
-    """Each sample's value, by its name and its label values in order of label name."""
-    samples = [sample for family in text_string_to_metric_families(text.decode()) for sample in family.samples]
-    values = {(s.name, *(s.labels[label] for label in sorted(s.labels))): s.value for s in samples}
-    assert len(values) == len(samples), "a series is listed twice"
-    return values
+from tests.serving.servers import eventually, page, promtool_check, series
 
 
 def test_binary_series_match_scikit_learn():

@@ -1,0 +1,81 @@
+"""Which alerts stand at a scrape. A check reads the store, so a scrape waits only so long for it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+
+from streammetrics._alerts.alerts import Alert, Alerts
+from streammetrics._errors import InputError, brief
+from streammetrics._serving import handoff
+from streammetrics._serving.join import JoinStatus
+from streammetrics._serving.log import Notice, logger
+from streammetrics._serving.shared import Shared
+from streammetrics._serving.stored_alerts import StoredAlerts
+from streammetrics._tasks.accumulator import Accumulator
+from streammetrics._tasks.interface import blank_like
+
+
+class _EmptyShared:
+    """What `Alerts.check` would see of a `Shared` with no rows, without its store."""
+
+    def __init__(self, shared: Shared) -> None:
+        self._template = shared._versions.template
+
+    def snapshot(self) -> Accumulator:
+        return blank_like(self._template)
+
+    def join_status(self) -> JoinStatus:
+        return JoinStatus()
+
+
+class AlertChecks:
+    """Without a `source`, something else checks the alerts and this only reads them."""
+
+    def __init__(self, alerts: Alerts, source: Accumulator | Shared | None, name: str) -> None:
+        if not isinstance(alerts, Alerts):
+            raise InputError(f'alerts must be an Alerts, such as sm.Alerts(["f1<0.8"]), not {brief(alerts)}')
+        self._alerts, self._source, self._standing = alerts, source, alerts.firing
+        self._failure = Notice()
+        #: The process that started the last check, and that check's end.
+        self._last: tuple[int, threading.Event] | None = None
+        self._stored: StoredAlerts | None = None
+        if isinstance(source, Shared):
+            self._stored = StoredAlerts(alerts, source._writer.connection, source._versions.own, name)
+        if source is not None:  # a rule that can never be checked must not wait for a scrape to show it
+            state = alerts.state_dict()
+            try:
+                alerts.check(_EmptyShared(source) if isinstance(source, Shared) else blank_like(source))
+            finally:
+                alerts.load_state_dict(state)
+
+    def standing(self, deadline: float) -> list[Alert]:
+        """After a new check, or as of the last if that fails or is not done by then. None recovers for want of one."""
+        last = self._last
+        if last is None or last[0] != os.getpid() or last[1].is_set():
+            last = self._last = os.getpid(), threading.Event()
+            handoff.start(lambda: self._run(last[1]))
+        last[1].wait(max(0.0, deadline - time.monotonic()))
+        return self._standing
+
+    def _check(self) -> None:
+        if self._stored is not None:
+            self._stored.load()
+        changes = [] if self._source is None else self._alerts.check(self._source)
+        self._standing = self._alerts.firing
+        for change in changes:
+            logger.warning("%s", change)
+        if self._stored is not None:
+            self._stored.save()
+
+    def _run(self, done: threading.Event) -> None:
+        try:
+            if isinstance(self._source, Shared):
+                self._source._use_store(self._check)
+            else:
+                self._check()
+        except Exception as error:  # a user's metric may raise anything
+            self._failure.warn("could not check %r, so they stay as they were: %s", self._alerts, error)
+        finally:
+            done.set()
