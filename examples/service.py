@@ -7,6 +7,9 @@
     curl localhost:8000/feedback --json '{"id": "a1", "malignant": true}'
     curl localhost:8000/metrics
 
+The scrape has `tumour_f1` and the like for the predictions whose label has come, and `tumour_drift_psi` and
+`tumour_drift_estimated_f1` for all of the last day's. prometheus/rules.yml pages on their alerts.
+
 Set METRICS_STORE to a redis:// URL to pool replicas on several hosts.
 """
 
@@ -21,6 +24,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from pydantic import BaseModel, Field
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
 
 import streammetrics as sm
 from streammetrics.prometheus import Collector
@@ -29,16 +33,29 @@ from streammetrics.prometheus import Collector
 features, benign = load_breast_cancer(return_X_y=True)
 model = LogisticRegression().fit(features[:, :2], benign == 0)
 
-metrics = sm.Shared(sm.Binary("probabilities"), os.environ.get("METRICS_STORE", "metrics.db"), name="tumour")
+# How the model does on rows that it was not fitted to. Every worker needs the very same reference, so a real service
+# would save it with the model and `sm.load` it, and give each new model a `version=`.
+held_out = cross_val_predict(model, features[:, :2], benign == 0, method="predict_proba")[:, 1]
+reference = sm.Binary("probabilities")
+reference.update(benign == 0, held_out.round(4))
+
+store = os.environ.get("METRICS_STORE", "metrics.db")
+metrics = sm.Shared(sm.Binary("probabilities"), store, name="tumour")
+drift = sm.Shared(sm.Drift(reference, window=sm.TimeWindow("1d")), store, name="tumour_drift")
 metrics.warm_up()
+drift.warm_up()
+
+labelled_alerts = sm.Alerts(["f1<reference-0.05", "pending>100000"], reference=reference)
+drift_alerts = sm.Alerts(["psi>0.25", "estimated_f1<reference-0.05"], reference=reference)
 registry = CollectorRegistry()
-registry.register(Collector(metrics))
+registry.register(Collector(metrics, alerts=labelled_alerts, intervals=["f1"]))
+registry.register(Collector(drift, alerts=drift_alerts))
 
 
 @contextlib.asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    yield
-    metrics.close()  # uvicorn ends its workers by a signal, which skips Python's exit handlers
+    with metrics, drift:  # closes both: uvicorn ends its workers by a signal, which skips Python's exit handlers
+        yield
 
 
 app = FastAPI(lifespan=lifespan)
@@ -62,7 +79,8 @@ class Feedback(BaseModel):
 @app.post("/predict")
 def predict(sample: Sample) -> dict[str, str | float]:
     probability = float(model.predict_proba([[sample.radius, sample.texture]])[0, 1])
-    metrics.record_prediction(sample.id, probability, group=sample.clinic)
+    metrics.record_prediction(sample.id, probability, group=sample.clinic)  # counts when its label comes
+    drift.update_one(probability, group=sample.clinic)  # counts now
     return {"id": sample.id, "probability": probability}
 
 

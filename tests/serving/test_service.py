@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -17,11 +18,13 @@ from sklearn import metrics as reference
 from sklearn.datasets import load_breast_cancer
 
 from streammetrics._serving.reading import StoreReader
-from tests.serving.servers import eventually, free_port, promtool_check
+from tests.serving.servers import eventually, free_port, program, promtool_check
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 FEATURES, BENIGN = load_breast_cancer(return_X_y=True)
 WORKERS = 3
+RULES = EXAMPLES / "prometheus" / "rules.yml"
+WHEN_FIRING = [f"tumour_{source}{scope}alert_firing" for source in ("", "drift_") for scope in ("", "group_")]
 
 
 class Service:
@@ -83,10 +86,14 @@ def test_totals_match_the_requests_sent(kind, tmp_path, request):
         expected = {"matched": 0, "pending": 0, "expired": 0, "duplicate": 0} | counts
         eventually(lambda: StoreReader(store).read("tumour").join_status == expected)
 
+    def predictions():
+        return StoreReader(store).read("tumour_drift").accumulator.compute().count
+
     with serving(store, tmp_path) as service:
         service.load(service.predict, range(200))
         service.load(service.feedback, range(100))
         reaches(matched=100, pending=100)
+        eventually(lambda: predictions() == 200)
 
         # Every worker dies with requests unflushed, so the client sends those again.
         service.load(service.feedback, range(100, 150))
@@ -104,6 +111,7 @@ def test_totals_match_the_requests_sent(kind, tmp_path, request):
             assert "tumour_store_up 0.0" in service.http.get("/metrics").text
             server.start()
         reaches(matched=280, pending=20, duplicate=survived)
+        eventually(lambda: predictions() == 280)
         page = service.http.get("/metrics").content
 
         # An orderly stop flushes at once what the timer has not.
@@ -121,4 +129,15 @@ def test_totals_match_the_requests_sent(kind, tmp_path, request):
     scraped = {family.name: family.samples[0].value for family in text_string_to_metric_families(page.decode())}
     assert scraped["tumour_rows"] == 280
     assert scraped["tumour_f1"] == pytest.approx(reference.f1_score(truth[:280], scores[:280] >= 0.5))
+    assert scraped["tumour_drift_window_rows"] == 280
+    assert scraped["tumour_drift_estimated_f1"] == pytest.approx(scraped["tumour_f1"], abs=0.1)
+    assert scraped["tumour_firing_alerts"] == scraped["tumour_drift_firing_alerts"] == 0
+    assert predictions() == 300
     promtool_check(page)
+    assert set(re.findall(r"\btumour_\w+", RULES.read_text())) <= {*re.findall(r"\w+", page.decode()), *WHEN_FIRING}
+
+
+def test_the_example_rules_pass_their_tests():
+    for command in (["check", "rules", RULES], ["test", "rules", RULES.with_name("rules_test.yml")]):
+        done = subprocess.run([program("promtool"), *command], capture_output=True, text=True)
+        assert done.returncode == 0 and "SUCCESS" in done.stdout, done.stdout + done.stderr
