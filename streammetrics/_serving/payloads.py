@@ -3,9 +3,10 @@
 A payload is a fixed number of little-endian float64s and then a JSON array of keys. This is part of
 the stored layouts:
 
-    prediction    [time, with a window of time] [y_pred, if numbers]    [group, y_pred if a label]
-    label         [y_true, if numbers]                                  [y_true if a label]
+    prediction    [time] [cluster] [each y_pred, if numbers]    [group, each y_pred if a label]
+    label         [y_true, if numbers]                          [y_true if a label]
 
+The time is there with a window of time. The cluster is there with `replicates`, and is an int64: see `clusters.py`.
 In the store, a prediction also ends with the number of its version: see `pairs.py`.
 """
 
@@ -26,7 +27,9 @@ from streammetrics._declarations.task import Part
 from streammetrics._errors import FormatError, InputError, brief
 from streammetrics._inputs.arrays import Column, objects
 from streammetrics._inputs.batch import Batch, LinedUp
+from streammetrics._inputs.clusters import ALONE, cluster_number, cluster_numbers
 from streammetrics._inputs.declared import Input
+from streammetrics._inputs.distinct import examples, factorize
 from streammetrics._inputs.keys import Key, group_key, key_from_json, key_to_json
 from streammetrics._inputs.rules import Numbers, copy_checked, sum_to_one
 from streammetrics._inputs.screen import Screen
@@ -40,8 +43,9 @@ from streammetrics._tasks.accumulator import Accumulator
 from streammetrics._tasks.interface import add_batch, task_of, trial_of
 from streammetrics._windows.kinds import new_state
 
-_NUMBER = struct.Struct("<d")
-_PLAIN_GROUPS = (type(None), str, int, tuple)
+_NUMBER, _CLUSTER = struct.Struct("<d"), struct.Struct("<q")
+_PLAIN_CLUSTERS = (type(None), str, int)
+_PLAIN_GROUPS = (*_PLAIN_CLUSTERS, tuple)
 
 
 class Joined(NamedTuple):
@@ -50,11 +54,12 @@ class Joined(NamedTuple):
     inputs: list[np.ndarray]
     groups: list[Key]
     times: np.ndarray | None
+    clusters: np.ndarray | None
 
     def update(self, accumulator: Accumulator) -> None:
         rows = LinedUp([Column(values, 1) for values in self.inputs], (len(self.groups),))
         groups = None if self.groups.count(None) == len(self.groups) else self.groups
-        add_batch(accumulator, Batch(rows, None, groups, self.times))
+        add_batch(accumulator, Batch(rows, None, groups, self.times, self.clusters))
 
 
 def _width(declared: Input) -> int:
@@ -63,62 +68,81 @@ def _width(declared: Input) -> int:
 
 
 class Payloads:
-    """Each half is checked by the task itself, beside a valid stand-in for the other half."""
+    """Each half is checked by the task itself, beside a valid stand-in for the other half.
+
+    The first input is the label. The prediction is the rest: one for each model, all declared alike.
+    """
 
     def __init__(self, template: Accumulator) -> None:
         self._trial = trial_of(template)
         self._task = task = task_of(self._trial)
         self._window = timed(task.settings.window)
         self._truth, self._prediction = task.inputs[0], task.inputs[-1]
-        self._joins = task.joins and len(task.inputs) == 2
+        self._models = len(task.inputs) - 1
+        self._joins = task.joins and self._models > 0
         self._truth_width, self._prediction_width = _width(self._truth), _width(self._prediction)
         tests: list[Any] = task.recognisers if self._joins else [lambda value: False] * 2
-        self._takes_truth, self._takes_prediction = tests
-        self._times = int(self._window is not None)
+        self._takes_truth, self._takes_prediction = tests[:2]
+        self._has_clusters = bool(task.settings.replicates)
         #: Roughly how many bytes a payload takes.
-        self.size = 8 * (self._prediction_width + 2)
+        self.size = 8 * (self._joins * self._models * self._prediction_width + 2)
 
-    def prediction(self, y_pred: Any, group: Any, time: Any, now: float) -> bytes:
+    def prediction(self, values: Sequence[Any], group: Any, time: Any, cluster: Any, now: float) -> bytes:
         """`predictions` for one row, with a short cut for values that are certainly valid."""
-        moment = self._plain_time(time, now)
-        if moment is not None and type(group) in _PLAIN_GROUPS:
-            if _passes(self._takes_prediction, y_pred):
-                if self._prediction_width:
-                    return moment + _NUMBER.pack(y_pred) + _keys_json(group_key(group))
-                return moment + _keys_json(group_key(group), group_key(y_pred))
-            if (scores := self._plain_scores(y_pred)) is not None:
-                return moment + scores.tobytes() + _keys_json(group_key(group))
-        return self.predictions(1, y_pred, group, time, now)[0]
+        numbers = self._plain_time(time, now)
+        if self._has_clusters and numbers is not None and type(cluster) in _PLAIN_CLUSTERS:
+            numbers += _CLUSTER.pack(cluster_number(cluster))
+        elif cluster is not None:
+            numbers = None
+        if numbers is not None and type(group) in _PLAIN_GROUPS and len(values) == self._models:
+            keys = [group_key(group)]
+            for value in values:
+                if not _passes(self._takes_prediction, value):
+                    if (scores := self._plain_scores(value)) is None:
+                        break
+                    numbers += scores.tobytes()
+                elif self._prediction_width:
+                    numbers += _NUMBER.pack(value)
+                else:
+                    keys.append(group_key(value))
+            else:
+                return numbers + _keys_json(*keys)
+        return self.predictions(1, values, group, time, cluster, now)[0]
 
     def label(self, y_true: Any) -> bytes:
         if not _passes(self._takes_truth, y_true):
             return self.labels(1, y_true)[0]
         return _NUMBER.pack(y_true) + _keys_json() if self._truth_width else _keys_json(group_key(y_true))
 
-    def predictions(self, count: int, y_pred: Any, group: Any, time: Any, now: float) -> np.ndarray:
+    def predictions(
+        self, count: int, values: Sequence[Any], group: Any, time: Any, cluster: Any, now: float
+    ) -> np.ndarray:
         window = self._window
         time = now if time is None and window is not None and window.clock == "wall" else time
-        batch = Batch(self._line_up(1, y_pred, count), None, group, time)
+        batch = Batch(self._line_up(range(1, self._models + 1), values, count), None, group, time, cluster)
         if not count:
             return objects([])
         self._check(batch, now)
-        values = batch.columns[1].take(0, count)
         numbers, keys = [], [objects([batch.group]) if batch.groups is None else batch.groups.take(0, count)]
         if window is not None and batch.times is not None:
             screen = Screen(0, omit=True)
             times = screen_times(batch.times.take(0, count), screen, LATEST)
             numbers.append(times if screen.keep is None else np.where(screen.keep, times, math.nan))
-        if self._prediction_width:
-            scores = Screen(0, omit=True).floats("y_pred", values)
-            if (stored := self._task.waiting_form(1, scores)) is not scores:
+        if self._has_clusters:
+            ids = np.full(count, ALONE) if batch.clusters is None else batch.clusters.take(0, count)
+            numbers.append(cluster_numbers(ids).view(np.float64))
+        for position, column in enumerate(batch.columns[1:], 1):
+            if not self._prediction_width:
+                keys.append(column.take(0, count))
+                continue
+            scores = Screen(0, omit=True).floats("y_pred", column.take(0, count))
+            if (stored := self._task.waiting_form(position, scores)) is not scores:
                 stored = np.where(np.isnan(scores).any(axis=1), math.nan, stored)
             numbers.append(stored)
-        else:
-            keys.append(values)
         return _pack(count, numbers, keys)
 
     def labels(self, count: int, y_true: Any) -> np.ndarray:
-        batch = Batch(self._line_up(0, y_true, count), time=system_time.time())
+        batch = Batch(self._line_up(range(1), [y_true], count), time=system_time.time())
         if not count:
             return objects([])
         values = batch.columns[0].take(0, count)
@@ -132,30 +156,37 @@ class Payloads:
         return _pack(count, [], [values])
 
     def decode(self, pairs: Pairs, now: float) -> Joined:
+        first = (self._window is not None) + self._has_clusters
         try:
-            numbers, keys = _unpack(pairs.predictions, self._times + self._prediction_width)
-            prediction = _shaped(numbers[:, self._times :], self._prediction) if self._prediction_width else keys[1]
+            numbers, (groups, *predictions) = _unpack(pairs.predictions, first + self._models * self._prediction_width)
+            if self._prediction_width:
+                predictions = [_shaped(each, self._prediction) for each in np.hsplit(numbers[:, first:], self._models)]
             truth_numbers, truth_keys = _unpack(pairs.labels, self._truth_width)
             truth = _shaped(truth_numbers, self._truth) if self._truth_width else truth_keys[0]
-            groups = keys[0].tolist()
+            if len(predictions) != self._models:
+                raise ValueError
         except (ValueError, TypeError, IndexError) as error:
             raise FormatError("a waiting prediction or label is damaged, or was recorded for another task") from error
-        if self._window is None:
-            return Joined([truth, prediction], groups, None)
-        # The host that recorded the prediction may have a clock ahead of this one's.
-        latest = now + self._window.max_future.total_seconds()
-        return Joined([truth, prediction], groups, np.minimum(numbers[:, 0], latest))
+        times = None
+        if self._window is not None:  # the host that recorded the prediction may have a clock ahead of this one's
+            times = np.minimum(numbers[:, 0], now + self._window.max_future.total_seconds())
+        clusters = numbers[:, first - 1].copy().view("<i8") if self._has_clusters else None
+        return Joined([truth, *predictions], groups.tolist(), times, clusters)
 
     def warm_up(self) -> None:
         """Put a row through the join and into a spare accumulator."""
         if self._joins:
-            now = system_time.time()
-            truth, prediction = (column.take(0, 1)[0] for column in self._task.line_up(self._task.example()).columns)
-            halves = [self.predictions(1, prediction, "a", now, now)[0], self.labels(1, truth)[0]]
-            self.prediction(prediction, "a", now, now)
+            now, cluster = system_time.time(), "a" if self._has_clusters else None
+            truth, *values = self._example()
+            halves = [self.predictions(1, values, "a", now, cluster, now)[0], self.labels(1, truth)[0]]
+            self.prediction(values, "a", now, cluster, now)
             pairs = MemoryJoin(Limits(1, 1, 1)).add([PREDICTION, LABEL], [0, 0], halves, now)
             self.decode(pairs, now).update(self._trial)
             self._trial.compute(reset=True)
+
+    def _example(self) -> list[np.ndarray]:
+        """A valid row of each input."""
+        return [column.take(0, 1)[0, ...] for column in self._task.line_up(self._task.example()).columns]
 
     def _plain_time(self, time: Any, now: float) -> bytes | None:
         if self._window is None:
@@ -182,8 +213,8 @@ class Payloads:
         check_before_values(self._task, state, batch)
         read_chunk(state, self._task, batch, 0, batch.size, now)
 
-    def _line_up(self, position: int, values: Any, count: int) -> LinedUp:
-        """`values`, as the input at this position of `count` rows."""
+    def _line_up(self, positions: range, values: Sequence[Any], count: int) -> LinedUp:
+        """`values`, as the inputs at these positions of `count` rows."""
         task = self._task
         if not self._joins:
             names = ", ".join(each.name for each in task.inputs)
@@ -191,29 +222,28 @@ class Payloads:
                 f"a {task.name.capitalize()} has no single prediction and label for an id to join. "
                 f"Call update({names}) with whole rows"
             )
-        example = [column.take(0, 1)[0, ...] for column in task.line_up(task.example()).columns]
-        other = example[1 - position]
+        names = " and ".join(task.inputs[position].name for position in positions)
+        if len(values) != len(positions):
+            raise InputError(f"record_prediction takes {names} for a {task.name.capitalize()}, after the id")
+        example, shapes = self._example(), (*task.inputs[positions[0]].shapes, *[()] * (not count))
         # One id's values may come with or without an axis of rows.
         for leading in [(count,), ()] if count == 1 else [(count,)]:
-            stand_in = np.broadcast_to(other, (*leading, *other.shape)) if count else np.empty(0)
+            inputs = [np.broadcast_to(row, (*leading, *row.shape)) if count else np.empty(0) for row in example]
+            inputs[positions.start : positions.stop] = values
             with contextlib.suppress(InputError):
-                rows = self._beside(stand_in, values, position)
-                if math.prod(rows.shape) == count and rows.columns[position].row_shape in (
-                    *task.inputs[position].shapes,
-                    *[()] * (not count),
-                ):
+                arrays = task.convert(inputs)
+                if 0 in positions and not self._truth_width:  # a label's shape does not depend on where the classes lie
+                    rows = LinedUp([Column(arrays[0], arrays[0].ndim)], arrays[0].shape)
+                else:
+                    rows = task.line_up(arrays)
+                if math.prod(rows.shape) == count and all(rows.columns[each].row_shape in shapes for each in positions):
                     return rows
-        each = example[position].size
+        size = example[positions[0]].size
         raise InputError(
-            f"{task.inputs[position].name} must have {'one value' if each == 1 else f'{each} values'} for each id, "
-            f"and there {'is 1 id' if count == 1 else f'are {count:,} ids'}, but it is {brief(values)}"
+            f"{names} must have {'one value' if size == 1 else f'{size} values'} for each id, and there "
+            f"{'is 1 id' if count == 1 else f'are {count:,} ids'}, but {'it is' if len(values) == 1 else 'they are'} "
+            + " and ".join(map(brief, values))
         )
-
-    def _beside(self, stand_in: np.ndarray, values: Any, position: int) -> LinedUp:
-        arrays: Sequence[Any] = self._task.convert([stand_in, values] if position else [values, stand_in])
-        if not position and not self._truth_width:  # a label's shape does not depend on where the classes lie
-            return LinedUp([Column(arrays[0], arrays[0].ndim)], arrays[0].shape)
-        return self._task.line_up(arrays)
 
 
 def _shaped(numbers: np.ndarray, declared: Input) -> np.ndarray:
@@ -235,14 +265,14 @@ def _keys_json(*keys: Key) -> bytes:
 def _pack(count: int, numbers: list[np.ndarray], keys: list[np.ndarray]) -> np.ndarray:
     """A payload for each row. A column of keys may have one key for all."""
     vocabulary = Vocabulary([], group_key)
-    codes = np.zeros(count, np.int64)
+    positions, columns = np.zeros(count, np.int32), []
     for column in keys:
         encoded = vocabulary.encode(column)
         vocabulary.extend(encoded.new)
-        codes = codes << 32 | encoded.codes
-    distinct, positions = np.unique(codes, return_inverse=True)
-    shifts = range(32 * len(keys) - 32, -1, -32)
-    texts = [_keys_json(*(vocabulary.keys[code >> s & 0xFFFFFFFF] for s in shifts)) for code in distinct.tolist()]
+        columns.append(np.broadcast_to(encoded.codes, count))
+        positions = factorize(positions.astype(np.int64) << 32 | encoded.codes + 1)[1]
+    rows = examples(positions, int(positions.max()) + 1).tolist()
+    texts = [_keys_json(*[vocabulary.keys[codes[row]] for codes in columns]) for row in rows]
     tails = objects(texts)[positions]
     if not numbers:
         return tails

@@ -112,20 +112,24 @@ class Shared:
         """Add a row, with the arguments of the template's `update_one`. It never waits for the store."""
         self._open().local.update_one(*args, **kwargs)
 
-    def record_prediction(self, id: Any, y_pred: Any, *, group: Any = None, time: Any = None) -> None:
+    def record_prediction(
+        self, id: Any, y_pred: Any, y_pred_b: Any = ..., *, group: Any = None, time: Any = None, cluster: Any = None
+    ) -> None:
         """Record a prediction, to be counted when any process records a label with the same id.
 
-        `id` is a string, integer or UUID, or a column of them with a row of `y_pred` for each. The
-        pair counts in `group` and at `time`, which defaults to now. The values are checked at once, and
-        the store is left to the background thread.
+        `id` is a string, integer or UUID, or a column of them with a row of `y_pred` for each. A `Comparison` takes
+        the second model's too. The pair counts in `group` and `cluster`, and at `time`, which defaults to now. The
+        values are checked at once, and the store is left to the background thread.
         """
         writer, now = self._open(), _time.time()
+        values = (y_pred,) if y_pred_b is ... else (y_pred, y_pred_b)
         if is_one_id(id):
-            key, payload = id_key(id), writer.payloads.prediction(y_pred, group, time, now)
+            key, payload = id_key(id), writer.payloads.prediction(values, group, time, cluster, now)
             writer.backlog.add_one((key, PREDICTION, now, payload))
         else:
             keys = id_keys(id)
-            self._record(keys, PREDICTION, now, writer.payloads.predictions(len(keys), y_pred, group, time, now))
+            payloads = writer.payloads.predictions(len(keys), values, group, time, cluster, now)
+            self._record(keys, PREDICTION, now, payloads)
 
     def record_label(self, id: Any, y_true: Any) -> None:
         """Record the truth for one id or a column of them, before or after the prediction."""

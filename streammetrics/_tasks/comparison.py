@@ -47,7 +47,7 @@ class ComparisonTask(Task):
         self.recognisers = [*single.recognisers, single.recognisers[1]]
         members = single.template.members
         self.template = Bundle(members | {_B + name: member.prefixed(_B) for name, member in members.items()})
-        for name in ("waits", "rows_first", "ignores_silently"):
+        for name in ("waits", "rows_first", "ignores_silently", "joins"):
             setattr(self, name, getattr(single, name))
         self.width, self.reduces_rows = 2 * single.width, False
         return self

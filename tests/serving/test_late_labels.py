@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import astuple
 from datetime import UTC, datetime
 from functools import partial
 
@@ -79,6 +80,53 @@ def test_every_task_joins_singly_and_in_batches_in_either_order(store, share, ca
     assert labeller.join_status() == {"matched": ROWS, "pending": 0, "expired": 0, "duplicate": 10}
     assert server.compute()[key] == pytest.approx(expected(truth, prediction))
     assert server.compute_groups()["eu", 1][key] == pytest.approx(expected(truth[1::2], prediction[1::2]))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_comparison_joins_both_models_predictions_in_their_clusters(path, share, case):
+    template, truth, a, key, _ = CASES[case]
+    b, ids, groups = np.roll(a, 1, axis=0), np.arange(ROWS), np.array(["eu", "us", "us"] * (ROWS // 3))
+    users = [[f"user-{row % 17}", -(row % 13), 2**70 + row % 5, ("team", row % 3)][row % 4] for row in range(ROWS)]
+    plain = sm.Comparison(template())
+    server, labeller = share(plain, path), share(plain, path)
+    for row in range(50):
+        server.record_prediction(row, a[row], b[row], group=str(groups[row]), cluster=users[row])
+    server.record_prediction(ids[50:], a[50:], b[50:], group=groups[50:], cluster=users[50:])
+    server.flush()
+    labeller.record_label(0, truth[0])
+    labeller.record_label(ids[:0:-1], truth[:0:-1])
+    plain.update(truth, a, b, group=groups, cluster=users)
+    assert astuple(labeller.compute()[key])[:6] == pytest.approx(astuple(plain.compute()[key])[:6])
+    assert server.compute_groups()["eu"].flat() == pytest.approx(plain.compute_groups()["eu"].flat(), nan_ok=True)
+
+
+def test_a_comparison_needs_both_predictions_and_no_other_task_takes_two(path, share):
+    both, one = share(sm.Comparison(sm.Binary("probabilities")), path, "both"), share(sm.Binary(), path)
+    for call, message in (
+        (lambda: both.record_prediction("a", 0.5), "takes y_pred_a and y_pred_b"),
+        (lambda: both.record_prediction("a", [0.4, 0.6]), "takes y_pred_a and y_pred_b"),
+        (lambda: both.record_prediction("a", 0.5, 1.5), "y_pred_b"),
+        (lambda: both.record_prediction(["a", "b"], [0.5, 0.5], [0.5]), "one value for each id"),
+        (lambda: both.record_prediction("a", 0.5, 0.5, cluster=1.5), "key"),
+        (lambda: one.record_prediction("a", 1, 1), "takes y_pred for a Binary"),
+        (lambda: one.record_prediction("a", 1, cluster="user"), "replicates"),
+    ):
+        with pytest.raises(sm.InputError, match=message):
+            call()
+    assert both.join_status().pending == one.join_status().pending == 0
+
+
+def test_a_canary_and_the_versions_around_it_count_each_others_labels(store, share):
+    single = sm.Binary("probabilities", nan_policy="omit", window=sm.TimeWindow("1h"))
+    before, canary = share(single, store, version="1"), share(sm.Comparison(single), store, version="1 and 2")
+    before.record_prediction("a", 0.9)
+    canary.record_prediction(["b", "c"], [0.9, 0.9], [0.1, None])
+    canary.record_label("a", 1)
+    canary.flush()
+    before.record_label(["b", "c"], [1, 1])
+    assert before.compute().tp == 1
+    result = canary.compute()
+    assert (result.a.tp, result.b.fn, result.count, result.skipped) == (1, 1, 1, 1)
 
 
 def test_a_pair_counts_at_the_predictions_time(path, share):
@@ -247,8 +295,8 @@ def test_one_prediction_is_checked_and_stored_as_a_batch_would_be(case):
             return str(error)
 
     for value in ODD_PREDICTIONS:
-        alone = outcome(partial(payloads.prediction, value, "eu", None, 0.0))
-        batch = outcome(partial(payloads.predictions, 1, value, "eu", None, 0.0))
+        alone = outcome(partial(payloads.prediction, [value], "eu", None, None, 0.0))
+        batch = outcome(partial(payloads.predictions, 1, [value], "eu", None, None, 0.0))
         assert alone == (batch if isinstance(batch, str) else batch[0]), value
 
 

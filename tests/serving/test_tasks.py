@@ -131,9 +131,9 @@ def test_an_estimate_has_its_caveat_in_its_help():
     assert "only labels can show it" in helps["model_group_estimated_f1"]
 
 
-@pytest.mark.parametrize("kind", ["drift", "comparison", "ranking"])
-def test_late_labels_are_refused_where_there_is_no_pair(path, share, kind):
-    shared = share(KINDS[kind][0](), path)
+@pytest.mark.parametrize("make", [KINDS["drift"][0], sm.Ranking, lambda: sm.Comparison(sm.Ranking())])
+def test_late_labels_are_refused_where_there_is_no_pair(path, share, make):
+    shared = share(make(), path)
     for record in (shared.record_prediction, shared.record_label):
         for arguments in (("a", 1), (["a", "b"], [1, 0])):
             with pytest.raises(sm.InputError, match=r"no single prediction and label.*Call update\("):
