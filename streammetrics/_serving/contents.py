@@ -28,7 +28,8 @@ from streammetrics._windows.pane_table import WindowPosition
 
 #: How long a store remembers the last commit of a writer that never closed, in seconds.
 RECEIPT_HORIZON = 7 * 24 * 3600.0
-_LAG_HORIZON = 60.0
+#: For how many seconds a slow flush is reported.
+LAG_HORIZON = 60.0
 #: Redis refuses a value above its `proto-max-bulk-len`, which cannot be set lower than this.
 _PIECE = 1 << 20
 _PIECES_PER_REQUEST = 4
@@ -213,7 +214,7 @@ class Contents:
 
     def lag(self, now: float) -> float:
         """The longest that any writer's flush has taken in the last minute."""
-        return self._lag if abs(now - self._lag_time) < _LAG_HORIZON else 0.0
+        return self._lag if abs(now - self._lag_time) < LAG_HORIZON else 0.0
 
     def note_lag(self, seconds: float, now: float) -> None:
         if seconds >= self.lag(now):

@@ -22,7 +22,7 @@ from streammetrics._serving.backlog import Backlog
 from streammetrics._serving.census import OTHER_GROUPS
 from streammetrics._serving.compaction import claim_compaction, compact
 from streammetrics._serving.connection import Connection
-from streammetrics._serving.contents import Contents, Index
+from streammetrics._serving.contents import LAG_HORIZON, Contents, Index
 from streammetrics._serving.handoff import holding
 from streammetrics._serving.join import Limits, Pairs, Records, join, sweep
 from streammetrics._serving.log import Notice
@@ -44,6 +44,15 @@ class _Change(NamedTuple):
     records: Records | None
     #: How many records were dropped from the backlog.
     dropped: int
+
+
+class _Goal(NamedTuple):
+    """What a flush must commit. It does not wait for what other threads add meanwhile."""
+
+    #: The number of the change that will have the last of its rows.
+    change: int
+    #: How many items must have left the backlog.
+    records: int
 
 
 # Harmless to repeat. It stores a new version's settings, sweeps the join and removes the writer's receipt.
@@ -81,9 +90,9 @@ class Writer:
         self._refusal: MergeError | None = None
         #: The versions that this writer has undertaken to compact.
         self._claims: set[str] = set()
-        #: When the oldest flush that has yet to succeed began, and how long the last one took.
+        #: When the oldest flush that has yet to succeed began, and when the last one began and ended.
         self._behind_since: float | None = None
-        self._last_lag = 0.0
+        self._last_flush = 0.0, 0.0
 
     def register(self) -> None:
         """Before any row: check the settings against the store's, or store them if the version is new."""
@@ -111,7 +120,7 @@ class Writer:
         """`flush` for the records and the rows that have been collected."""
         started = time.monotonic()
         with holding(self.connection.lock):
-            goal = self.backlog.added
+            goal = _Goal(self._numbered + 1, self.backlog.added)
             if self._behind_since is None and not self._has_sent(goal):
                 self._behind_since = started
         try:
@@ -135,7 +144,7 @@ class Writer:
                 continue
             try:
                 compact(self.connection, version)
-            except (StreamMetricsError, MemoryError) as error:
+            except Exception as error:  # whatever it is, the thread that flushes must live on
                 self._warn("compaction", "could not compact %r, which grows until that works: %s", error)
 
     def remove_receipt(self) -> None:
@@ -165,8 +174,9 @@ class Writer:
 
     @property
     def lag(self) -> float:
-        """For how many seconds flushes have been failing or under way, or else how long the last one took."""
-        return self._last_lag if (since := self._behind_since) is None else time.monotonic() - since
+        """For how many seconds flushes have been failing or under way, or the last took if it is recent and longer."""
+        now, since, (start, end) = time.monotonic(), self._behind_since, self._last_flush
+        return max(0.0 if since is None else now - since, end - start if now - end < LAG_HORIZON else 0.0)
 
     def _gather(self) -> None:
         while self._taken:
@@ -179,12 +189,13 @@ class Writer:
             except (MergeError, InputError) as error:
                 self._refuse(new, error)
 
-    def _has_sent(self, goal: int) -> bool:
+    def _has_sent(self, goal: _Goal) -> bool:
         self._gather()
-        waiting = self._rows is not None or self._change is not None or self._dropped or self._uncounted
-        return not waiting and self.backlog.taken >= goal
+        if self._change is not None or self._dropped or self._uncounted:
+            return False
+        return (self._rows is None or self._numbered >= goal.change) and self.backlog.taken >= goal.records
 
-    def _send_one(self, goal: int, even_if_empty: bool) -> bool:
+    def _send_one(self, goal: _Goal, even_if_empty: bool) -> bool:
         """Commit one change, if there is need. Returns whether the flush is complete."""
         with holding(self.connection.lock):
             if not self._has_sent(goal) or even_if_empty:
@@ -192,7 +203,7 @@ class Writer:
                 self._commit(self._change or _NO_CHANGE)
                 self._change = None
             if (complete := self._has_sent(goal)) and self._behind_since is not None:
-                self._last_lag, self._behind_since = self.lag, None
+                self._last_flush, self._behind_since = (self._behind_since, time.monotonic()), None
             return complete
 
     def _next_change(self) -> _Change | None:
@@ -214,7 +225,7 @@ class Writer:
             claims = {each.version for each in changed if claim_compaction(each)}
             contents.set_receipt(self._id, change.number, now)
             if change.number:
-                contents.note_lag(max(self.lag, self._last_lag), now)
+                contents.note_lag(self.lag, now)
             transaction.commit(contents.changes())
         self._has_receipt, self._uncounted, self._metrics_stored = change.number > 0, bool(index.uncounted), True
         self._claims.update(claims)

@@ -24,7 +24,7 @@ from streammetrics._serving.stores import sqlite as sqlite_store
 from streammetrics._serving.stores.interface import BusyError, StoreError
 from streammetrics.prometheus import Collector
 from tests.serving.layout_1.write import dump_redis
-from tests.serving.servers import RedisServer, eventually, free_port
+from tests.serving.servers import RedisServer, eventually, free_port, page, series
 
 
 def add_three_rows(shared, id_):
@@ -211,9 +211,29 @@ def test_a_slow_store_says_so_in_the_log_and_to_every_worker(path, share, monkey
         patch.setattr(transaction, "commit", lambda *arguments: time.sleep(0.1) or commit(*arguments))
         eventually(lambda: slow.update_one(1, 1) or "cannot keep up" in caplog.text)
     eventually(lambda: "keeps up again" in caplog.text)
-    series = {family.name: family.samples[0].value for family in Collector(other).collect()}
-    assert series["model_flush_lag_seconds"] >= 0.1 and series["model_store_up"] == 1
+    values = series(page(Collector(other)))
+    assert values["model_flush_lag_seconds",] >= 0.1 and values["model_store_up",] == 1
     assert caplog.text.count("cannot keep up") == 1
+
+
+def test_the_lag_of_an_outage_is_forgotten_after_a_minute(path, share, monkeypatch):
+    shared, start, ahead = share(sm.Binary(), path), {"time": time.time, "monotonic": time.monotonic}, [0]
+    for name, clock in start.items():
+        monkeypatch.setattr(time, name, lambda clock=clock: clock() + sum(ahead))
+
+    def lag():
+        return series(page(Collector(shared)))["model_flush_lag_seconds",]
+
+    shared.update_one(1, 1)
+    with failing_commits(path, applied=False), pytest.raises(StoreError):
+        shared.flush()
+    ahead.append(600)
+    shared.flush()
+    assert lag() >= 600
+    ahead.append(61)
+    assert lag() < 60
+    shared.update_one(1, 1)
+    assert lag() < 60
 
 
 def test_an_outage_is_logged_and_ridden_out(own_redis, share, caplog):

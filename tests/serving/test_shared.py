@@ -16,6 +16,7 @@ from sklearn import metrics as reference
 
 import streammetrics as sm
 from streammetrics._serving.reading import StoreReader
+from streammetrics._serving.stores import sqlite as sqlite_store
 from streammetrics.prometheus import Collector
 from tests.serving.servers import eventually
 
@@ -92,6 +93,24 @@ def test_threads_update_flush_and_read_at_once(store, share):
     result = shared.compute()
     assert (result.tp, result.fp, result.fn, result.tn) == (1200, 1200, 1200, 1200)
     assert len(counts) == 15 and counts == sorted(counts)
+
+
+def test_a_flush_ends_although_other_threads_keep_collecting_rows(path, share, monkeypatch):
+    shared, commits, commit = share(sm.Binary(), path), [], sqlite_store._Transaction.commit
+
+    def beside_a_read(*arguments):
+        commits.append(commit(*arguments))
+        if len(commits) < 10:
+            shared.update_one(0, 0)
+            shared._writer.collect()
+
+    shared.update_one(1, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite_store._Transaction, "commit", beside_a_read)
+        shared.flush()
+    assert len(commits) == 1 and share(sm.Binary(), path).compute().count == 1
+    shared.flush()
+    assert share(sm.Binary(), path).compute().count == 2
 
 
 def test_groups_and_learned_labels_pool(store, share):
