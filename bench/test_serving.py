@@ -298,10 +298,18 @@ def test_eight_workers_with_kills(record, today, new_store):
     assert not any(run["wrong"] for run in runs)
 
 
-def test_scraping_a_store_that_hangs(record, tmp_path):
-    with RedisServer(tmp_path) as server, warmed("probabilities", server.url) as shared, server.frozen():
-        shared.update_one(1, 0.5)
-        start = time.perf_counter()
-        assert b"store_up 0.0" in generate_latest(Collector(shared))
-        seconds = time.perf_counter() - start
-    record("A scrape while Redis hangs", f"{seconds:.1f} s", verdict("5 s", seconds <= 5))
+@pytest.mark.parametrize("collectors", [1, 5])
+def test_scraping_a_store_that_hangs(record, tmp_path, collectors):
+    registry = CollectorRegistry()
+    with RedisServer(tmp_path) as server, contextlib.ExitStack() as stack:
+        for name in "abcde"[:collectors]:
+            shared = stack.enter_context(sm.Shared(sm.Binary(), server.url, name))
+            registry.register(Collector(shared, alerts=sm.Alerts(["f1<0.5"])))
+        shared.warm_up()
+        with server.frozen():
+            shared.update_one(1, 1)
+            start = time.perf_counter()
+            assert generate_latest(registry).count(b"store_up 0.0") == collectors
+            seconds = time.perf_counter() - start
+    work = "A scrape" if collectors == 1 else f"A scrape of {collectors} collectors"
+    record(f"{work} while Redis hangs", f"{seconds:.1f} s", verdict("5 s", seconds <= 5))

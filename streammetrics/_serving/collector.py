@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from streammetrics._alerts.alerts import Alerts
 from streammetrics._declarations.catalogue import ALIASES, why_absent
@@ -32,8 +32,15 @@ from streammetrics._tasks.interface import blank_like, task_of
 
 #: A weighted counter that is lower than at the last scrape by less than this share has only been rounded otherwise.
 _ROUNDING = 1e-8
-#: A scrape waits for its check of the alerts until this many seconds from its start.
+#: A scrape waits for its check of the alerts until this many seconds from its start, unless the store is down.
 _ALERTS_LIMIT = 4.0
+
+
+class _Reading(NamedTuple):
+    #: Those of the source's own version.
+    figures: Figures | None
+    families: list[SeriesFamily]
+    up: bool
 
 
 class Collector:
@@ -96,9 +103,12 @@ class Collector:
     def collect(self) -> list[Any]:
         """The families of one scrape."""
         source, deadline = self._source, time.monotonic() + _ALERTS_LIMIT
-        own, families = self._of_shared(source) if isinstance(source, Shared) else self._of_accumulator(source.copy())
+        own, families, up = (
+            self._of_shared(source) if isinstance(source, Shared) else self._of_accumulator(source.copy())
+        )
         if self._alerts is not None:
-            families += alert_families(self._alerts.standing(deadline), own.groups if own else (), self._labels)
+            standing = self._alerts.standing(deadline if up else 0.0)
+            families += alert_families(standing, own.groups if own else (), self._labels)
         self._hold_counters(families)
         write_notices()
         return [self._metric(family) for family in families if family.samples]
@@ -106,20 +116,22 @@ class Collector:
     def _figures(self, rows: Accumulator) -> Figures:
         return figures_of(task_of(rows), rows.compute(), rows.compute_groups().items(), self._intervals)
 
-    def _of_accumulator(self, accumulator: Accumulator) -> tuple[Figures | None, list[SeriesFamily]]:
+    def _of_accumulator(self, accumulator: Accumulator) -> _Reading:
         figures, status = self._figures(accumulator), self._join_status
-        return figures, [*metric_families({"": figures}), *(() if status is None else join_families(status, {}))]
+        joins = () if status is None else join_families(status, {})
+        return _Reading(figures, [*metric_families({"": figures}), *joins], True)
 
-    def _of_shared(self, shared: Shared) -> tuple[Figures | None, list[SeriesFamily]]:
+    def _of_shared(self, shared: Shared) -> _Reading:
         scrape, flushed = shared._scrape(self._intervals)
         if scrape is None:
-            return None, [store_family(False, self._labels)]
-        return scrape.figures[shared._versions.own], [
+            return _Reading(None, [store_family(False, self._labels)], False)
+        families = [
             *metric_families(scrape.figures),
             *join_families(scrape.join_status, self._labels),
             lag_family(scrape.lag, self._labels),
             store_family(flushed, self._labels),
         ]
+        return _Reading(scrape.figures[shared._versions.own], families, flushed)
 
     def _hold_counters(self, families: list[SeriesFamily]) -> None:
         """Prometheus takes any fall for a restart from zero, so one that is only rounding must not show."""

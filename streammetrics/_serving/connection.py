@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from streammetrics._errors import InputError, brief
 from streammetrics._serving.contents import Contents
@@ -13,16 +16,24 @@ from streammetrics._serving.handoff import holding
 from streammetrics._serving.join import JoinStatus
 from streammetrics._serving.stores.interface import Store, Transaction, retry_while_busy
 
+_T = TypeVar("_T")
+
 
 class Connection:
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name = store, name
         self.lock = threading.RLock()
-        self.process = os.getpid()
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Make it this process's."""
+        self._process = os.getpid()
+        #: When each of the reads in progress began.
+        self._reads: list[float] = []
 
     def check_process(self) -> None:
         """Before taking any lock, which a thread that the child lacks may have held."""
-        if self.process != os.getpid():  # the parent's rows and receipts would be taken for this process's
+        if self._process != os.getpid():  # the parent's rows and receipts would be taken for this process's
             raise InputError(
                 f"the Shared {self.name!r} was made before a fork that skipped Python's fork hooks. "
                 "Make it in each worker, as uWSGI's --lazy-apps does"
@@ -31,13 +42,25 @@ class Connection:
     def read(self, version: str) -> Contents:
         return Contents(self._get, version)
 
-    def _get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        def attempt() -> dict[str, bytes]:
+    @property
+    def silence(self) -> float:
+        """For how many seconds the store has been keeping a read waiting."""
+        return max(0.0, time.monotonic() - min(self._reads, default=math.inf))
+
+    def _ask(self, request: Callable[[], _T]) -> _T:
+        def attempt() -> _T:
             with holding(self.lock):
-                return self.store.get(self.name, keys)
+                return request()
 
         self.check_process()
-        return retry_while_busy(attempt)
+        (reads := self._reads).append(start := time.monotonic())
+        try:
+            return retry_while_busy(attempt)
+        finally:
+            reads.remove(start)
+
+    def _get(self, keys: Sequence[str]) -> dict[str, bytes]:
+        return self._ask(lambda: self.store.get(self.name, keys))
 
     @contextlib.contextmanager
     def write(self, version: str) -> Iterator[tuple[Transaction, Contents]]:
@@ -47,13 +70,9 @@ class Connection:
             yield transaction, Contents(transaction.get, version)
 
     def join_status(self, now: float) -> JoinStatus:
-        def attempt() -> JoinStatus:
-            tally = self.read("").tally
-            with holding(self.lock):
-                overdue = tally.pending and self.store.count_overdue(self.name, now - tally.ttl)
-            return tally.status(min(overdue, tally.pending))
-
-        return retry_while_busy(attempt)
+        tally = self.read("").tally
+        overdue = tally.pending and self._ask(lambda: self.store.count_overdue(self.name, now - tally.ttl))
+        return tally.status(min(overdue, tally.pending))
 
     def versions(self) -> list[str | None]:
         return [version or None for version in self.read("").versions]
@@ -73,3 +92,10 @@ class Connection:
     def disconnect(self) -> None:
         with holding(self.lock):
             self.store.disconnect()
+
+    def disconnect_if_idle(self) -> None:
+        if self.lock.acquire(blocking=False):
+            try:
+                self.store.disconnect()
+            finally:
+                self.lock.release()

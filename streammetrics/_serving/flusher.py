@@ -137,7 +137,7 @@ def _resume() -> list[Flusher]:
 def _after_fork_in_child() -> None:
     for flusher in _resume():
         for connection in flusher.connections:
-            connection.process = os.getpid()
+            connection.start_afresh()
         flusher.writer.start_afresh()
         flusher.reader.start_afresh()
         if flusher.running:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Container
 from functools import partial
@@ -11,9 +12,15 @@ from streammetrics._serving.handoff import POLL, GaveUpError, is_compiling, unin
 from streammetrics._serving.reader import Scrape
 
 #: In seconds from the start of a scrape. The flush goes on in the background after the first.
-_FLUSH_LIMIT, _READ_LIMIT = 2.0, 4.0
+_FLUSH_LIMIT, _READ_LIMIT = 2.0, 3.0
 #: A large state may take longer than the limit to add up. Past it, a read ends only if a reply is this late.
-_LATE_REPLY = 0.3
+_LATE_REPLY = 0.2
+#: A page may have several collectors on one store, which are scraped in turn. One that begins this soon after another
+#: failed to flush has only the short limit, so that their waits do not add up.
+_SAME_PAGE, _SHORT_LIMIT = 0.5, 0.1
+
+#: By a store's address: the `id` of the flusher whose scrape last failed to flush, and when that scrape ended.
+_failures: dict[str, tuple[int, float]] = {}
 
 
 def scrape_in_time(flusher: Flusher, intervals: Container[str]) -> tuple[Scrape, bool]:
@@ -22,22 +29,33 @@ def scrape_in_time(flusher: Flusher, intervals: Container[str]) -> tuple[Scrape,
     Scrapes reach any worker, and a counter that held one worker's unflushed rows would fall at the
     next. So this flushes, and then reports only what the store holds.
     """
-    start, compiling = time.monotonic(), 0.0
-
-    def flush_is_late() -> bool:
-        nonlocal compiling
-        compiling += POLL * is_compiling()  # without `warm_up`, which is no fault of the store's
-        return time.monotonic() - start - compiling > _FLUSH_LIMIT
+    start, connection = time.monotonic(), flusher.reader.connection
+    other, failed = _failures.pop(connection.store.address, (0, -math.inf))
+    hurried = other != id(flusher) and start - failed < _SAME_PAGE
+    flush_limit, read_limit = (_SHORT_LIMIT, _SHORT_LIMIT) if hurried else (_FLUSH_LIMIT, _READ_LIMIT)
 
     def read_is_late() -> bool:
-        return (
-            time.monotonic() - start > _READ_LIMIT and flusher.reader.connection.store.read_timer.seconds > _LATE_REPLY
-        )
+        return time.monotonic() - start > read_limit and connection.silence > _LATE_REPLY
+
+    flushed = _flush_within(flusher, flush_limit)
+    try:
+        scrape = uninterrupted(partial(flusher.reader.scrape, intervals), read_is_late)
+    finally:
+        if not flushed:
+            _failures[connection.store.address] = id(flusher), time.monotonic()
+    return scrape._replace(lag=max(scrape.lag, flusher.writer.lag)), flushed
+
+
+def _flush_within(flusher: Flusher, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+
+    def is_late() -> bool:
+        nonlocal deadline
+        deadline += POLL * is_compiling()  # without `warm_up`, which is no fault of the store's
+        return time.monotonic() > deadline
 
     try:
-        flushed = uninterrupted(partial(flusher.try_flush, _FLUSH_LIMIT, even_if_empty=True), flush_is_late)
+        return uninterrupted(partial(flusher.try_flush, seconds, even_if_empty=True), is_late)
     except GaveUpError as error:
         flusher.report(error)
-        flushed = False
-    scrape = uninterrupted(partial(flusher.reader.scrape, intervals), read_is_late)
-    return scrape._replace(lag=max(scrape.lag, flusher.writer.lag)), flushed
+        return False

@@ -261,8 +261,8 @@ class Shared:
             try:
                 return work()
             finally:
-                if not self._flusher.running:
-                    self._flusher.disconnect()
+                for connection in () if self._flusher.running else self._flusher.connections:
+                    connection.disconnect_if_idle()
 
         if handoff.interrupted_compiler():
             raise InputError("a signal handler cannot read while kernels compile. Call warm_up() at the start")

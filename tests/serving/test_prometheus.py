@@ -1,6 +1,8 @@
 """The collector's page, read back by Prometheus's own parser and linter."""
 
+import contextlib
 import math
+import sqlite3
 import sys
 
 import numpy as np
@@ -11,8 +13,10 @@ from sklearn import metrics as reference
 
 import streammetrics as sm
 from streammetrics._serving.collector import with_join_status
+from streammetrics._serving.handoff import GaveUpError
 from streammetrics._serving.join import JoinStatus
 from streammetrics._serving.log import Notice
+from streammetrics._serving.scraping import scrape_in_time
 from streammetrics.prometheus import Collector
 from tests.serving.servers import eventually, page, promtool_check, series
 
@@ -167,6 +171,34 @@ def test_a_scrape_does_not_wait_for_a_store_that_hangs(own_redis, share, monkeyp
             assert Collector(shared).collect()[0].samples[0].value == 0
             eventually(lambda: len(sys._current_frames()) <= threads)  # scrapes leave no threads to pile up
         assert eventually(lambda: series(page(Collector(shared))).get(("model_rows_total",))) == 1
+
+
+def test_the_collectors_of_a_page_wait_only_once_for_a_store_that_hangs(own_redis, share, monkeypatch):
+    """Once the first has given up, the others would wait ten minutes if they took their full time."""
+    names, url = ("labelled", "drift", "closed"), f"{own_redis.url}?socket_timeout=600"
+    shareds = [share(sm.Binary(), url, name) for name in names]
+    collectors = [Collector(shared, alerts=sm.Alerts(["count>0"])) for shared in shareds]
+    shareds[-1].close()
+    monkeypatch.setattr("streammetrics._serving.collector._ALERTS_LIMIT", 600)
+    monkeypatch.setattr("streammetrics._serving.scraping._SAME_PAGE", 600)
+    with own_redis.frozen():
+        for name, collector, seconds in zip(names, collectors, (0.1, 600, 600), strict=True):
+            for limit in ("_FLUSH_LIMIT", "_READ_LIMIT"):
+                monkeypatch.setattr(f"streammetrics._serving.scraping.{limit}", seconds)
+            values = {family.name: family.samples[0].value for family in collector.collect()}
+            assert values == {f"{name}_store_up": 0, f"{name}_firing_alerts": 0}
+    assert eventually(lambda: series(page(collectors[1]))["drift_store_up",]) == 1
+
+
+def test_a_scrape_does_not_wait_for_a_file_that_keeps_readers_out(path, share, monkeypatch):
+    for limit in ("_FLUSH_LIMIT", "_READ_LIMIT"):
+        monkeypatch.setattr(f"streammetrics._serving.scraping.{limit}", 0.1)
+    (shared := share(sm.Binary(), path))._flusher.disconnect()
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as rival:
+        rival.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
+        with pytest.raises(GaveUpError):
+            scrape_in_time(shared._flusher, ())
+    assert eventually(lambda: series(page(Collector(shared)))["model_store_up",]) == 1
 
 
 def weighted_counters(collector):

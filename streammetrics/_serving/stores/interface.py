@@ -1,10 +1,9 @@
 """What a store must do. Under each name it keeps bytes by key, and the join's entries. It knows no metric."""
 
 import contextlib
-import math
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from streammetrics._errors import FormatError, StreamMetricsError
@@ -30,25 +29,6 @@ class BusyError(StoreError):
     """Another writer was in the way. It is worth trying again at once."""
 
 
-class ReplyTimer:
-    """Lets another thread see how long the store has been keeping its user waiting."""
-
-    def __init__(self) -> None:
-        self._since = math.inf
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        self._since = time.monotonic()
-        try:
-            yield
-        finally:
-            self._since = math.inf
-
-    @property
-    def seconds(self) -> float:
-        return max(0.0, time.monotonic() - self._since)
-
-
 class Transaction(Table, Protocol):
     """One all-or-nothing change under one name. The join's payloads are bytes."""
 
@@ -64,7 +44,6 @@ class Store(Protocol):
 
     address: str  # safe to log
     most_records: int  # of the join's, in one commit, so that other writers never wait long
-    read_timer: ReplyTimer
 
     def names(self) -> list[str]:
         """The names in the store, sorted."""

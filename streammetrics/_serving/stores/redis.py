@@ -24,14 +24,7 @@ import numpy as np
 from streammetrics._errors import FormatError, InputError
 from streammetrics._extras import require
 from streammetrics._serving.join import MATCHED, Entries
-from streammetrics._serving.stores.interface import (
-    LAYOUT_VERSION,
-    MOST_SWEPT,
-    BusyError,
-    ReplyTimer,
-    StoreError,
-    check_layout,
-)
+from streammetrics._serving.stores.interface import LAYOUT_VERSION, MOST_SWEPT, BusyError, StoreError, check_layout
 
 _NAMES = "streammetrics:names"
 _TIMEOUT = 5.0
@@ -67,7 +60,6 @@ class RedisStore:
                 "with any special characters in the password percent-encoded"
             ) from None
         self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        self.read_timer = ReplyTimer()
         self._turn = _SHORTEST_TURN
 
     def names(self) -> list[str]:
@@ -76,7 +68,7 @@ class RedisStore:
 
     def get(self, name: str, keys: Sequence[str]) -> dict[str, bytes]:
         # No MULTI, which a full server refuses. What must agree is in the one hash.
-        with self._errors(), self.read_timer.running():
+        with self._errors():
             return _get(self._client, self.address, name, keys)
 
     def count_overdue(self, name: str, through: float) -> int:

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from streammetrics._errors import FormatError, InputError
-from streammetrics._serving.stores.interface import LAYOUT_VERSION, BusyError, ReplyTimer, StoreError, check_layout
+from streammetrics._serving.stores.interface import LAYOUT_VERSION, BusyError, StoreError, check_layout
 from streammetrics._serving.stores.sqlite_table import SqliteTable
 
 _APPLICATION_ID = int.from_bytes(b"smet")
@@ -58,7 +58,6 @@ class SqliteStore:
             raise InputError(f"the {'folder of the ' if create else ''}store {self.address} does not exist")
         self._create = create
         self._db: sqlite3.Connection | None = None
-        self.read_timer = ReplyTimer()
 
     def names(self) -> list[str]:
         with self._transaction("BEGIN") as db:
@@ -67,7 +66,7 @@ class SqliteStore:
             )
 
     def get(self, name: str, keys: Sequence[str]) -> dict[str, bytes]:
-        with self.read_timer.running(), self._transaction("BEGIN") as db:
+        with self._transaction("BEGIN") as db:
             layout = self._layout(db)
             return _get(db, _PARTS_OF_LAYOUT_1 if layout == 1 else "parts", name, keys) if layout else {}
 
