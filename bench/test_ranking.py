@@ -65,9 +65,8 @@ def test_figures_are_trec_evals(record):
         judged.setdefault(str(query), {})[str(document)] = grade
         run.setdefault(str(query), {})[str(document)] = float(score)
     names = {"ndcg": "ndcg", "mrr": "recip_rank", "map": "map"}
-    for ours, theirs in dict(
-        ndcg="ndcg_cut", map="map_cut", precision="P", recall="recall", hit_rate="success"
-    ).items():
+    cut = {"ndcg": "ndcg_cut", "map": "map_cut", "precision": "P", "recall": "recall", "hit_rate": "success"}
+    for ours, theirs in cut.items():
         names |= {f"{ours}_at_{k}": f"{theirs}_{k}" for k in (5, 10)}
     figures = pytrec_eval.RelevanceEvaluator(judged, set(names.values())).evaluate(run)
     m = sm.Ranking(metrics=list(names))

@@ -17,12 +17,19 @@ _Task = TypeVar("_Task", bound=Accumulator)
 _STATES_PER_MERGE = 8
 
 
+class _Unnamed(str):
+    """The column that is read if the caller names none."""
+
+
+_LABEL, _SCORE = _Unnamed("label"), _Unnamed("score")
+
+
 def accumulate(
     accumulator: _Task,
     /,
     frame: Any,
-    y_true: Hashable | list[Hashable] = "label",
-    y_pred: Hashable | list[Hashable] = "score",
+    y_true: Hashable | list[Hashable] = _LABEL,
+    y_pred: Hashable | list[Hashable] = _SCORE,
     *,
     sample_weight: Hashable | None = None,
     group: Hashable | list[Hashable] | None = None,
@@ -33,7 +40,8 @@ def accumulate(
     """A copy of the accumulator, updated with every row of a Dask data frame. This one is unchanged.
 
     The arguments are those of `update`, as names of columns. A list of names gives wide rows, such as
-    a score for each class, or tuple keys for `group`. A `Summary` reads its values from `y_true`.
+    a score for each class, or tuple keys for `group`. A `Comparison`'s `y_pred` lists one for each model, a
+    `Drift` reads `y_pred` alone, and a `Summary` reads its values from `y_true`.
     It runs at once on Dask's current scheduler, and only states leave the workers. The exception is a
     `Ranking`'s `query`: the rows are first shuffled, so that each query is whole in one partition.
     """
@@ -49,7 +57,7 @@ def accumulate(
         raise InputError('time= must name a column with clock="event"')
     if query is not None and not task.has_queries:
         raise InputError(f"query= gathers the candidates of a Ranking, and a {type(accumulator).__name__} has none")
-    columns = {declared.name: names for declared, names in zip(task.inputs, (y_true, y_pred), strict=False)}
+    columns = _input_columns([declared.name for declared in task.inputs], y_true, y_pred)
     optional = {"sample_weight": sample_weight, "group": group, "time": time, "cluster": cluster, "query": query}
     columns |= {argument: name for argument, name in optional.items() if name is not None}
     frame = frame[_needed(columns, dict.fromkeys(frame.columns))]
@@ -63,6 +71,17 @@ def accumulate(
         states = [dask.delayed(_merged)(*states[start : start + _STATES_PER_MERGE]) for start in starts]
     pooled: Any = from_bytes(states[0].compute())
     return result.merge(pooled)
+
+
+def _input_columns(inputs: list[str], y_true: Any, y_pred: Any) -> dict[str, Any]:
+    first, *predictions = inputs
+    if first == "y_pred":  # it may have been given by position, and so as y_true
+        return {first: y_true if y_pred is _SCORE and y_true is not _LABEL else y_pred}
+    if len(predictions) < 2:
+        return dict(zip(inputs, (y_true, y_pred), strict=False))
+    if not isinstance(y_pred, list | tuple) or len(y_pred) != len(predictions):
+        raise InputError(f"y_pred must list the columns of {' and '.join(predictions)}, not {brief(y_pred)}")
+    return dict(zip(inputs, (y_true, *y_pred), strict=True))
 
 
 def _needed(columns: dict[str, Any], available: dict[Hashable, None]) -> list[Hashable]:

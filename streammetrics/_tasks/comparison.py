@@ -47,7 +47,7 @@ class ComparisonTask(Task):
         self.recognisers = [*single.recognisers, single.recognisers[1]]
         members = single.template.members
         self.template = Bundle(members | {_B + name: member.prefixed(_B) for name, member in members.items()})
-        for name in ("waits", "rows_first", "ignores_silently"):
+        for name in ("waits", "rows_first", "ignores_silently", "joins", "has_queries"):
             setattr(self, name, getattr(single, name))
         self.width, self.reduces_rows = 2 * single.width, False
         return self
@@ -67,6 +67,9 @@ class ComparisonTask(Task):
     def example(self) -> Sequence[np.ndarray]:
         truth, prediction = self.single.example()
         return truth, prediction, prediction
+
+    def by_query(self, inputs: Sequence[Any], *others: Any) -> tuple[Sequence[Any], Any, Any, Any, Any]:
+        return self.single.by_query(inputs, *others)
 
     def line_up(self, arrays: Sequence[Any]) -> LinedUp:
         a, b = (side.line_up([arrays[0], own]) for side, own in zip(self._sides, arrays[1:], strict=True))
@@ -121,10 +124,11 @@ class Comparison(Accumulator):
 
     def update(  # type: ignore[override]
         self, y_true: Any, y_pred_a: Any, y_pred_b: Any, *,
-        sample_weight: Any = None, group: Any = None, time: Any = None, cluster: Any = None,
+        sample_weight: Any = None, group: Any = None, time: Any = None, cluster: Any = None, query: Any = None,
     ) -> None:  # fmt: skip
-        """Add a batch with each model's predictions. The keywords are those of `Accumulator.update`."""
-        self._intake.add((y_true, y_pred_a, y_pred_b), sample_weight, group, time, cluster)
+        """Add a batch with each model's predictions. The keywords are those of the template's `update`."""
+        inputs = y_true, y_pred_a, y_pred_b
+        self._intake.add(*self._task.by_query(inputs, query, sample_weight, group, time, cluster))
 
     def update_one(  # type: ignore[override]
         self, y_true: Any, y_pred_a: Any, y_pred_b: Any, *,
@@ -134,10 +138,14 @@ class Comparison(Accumulator):
         self._intake.add_single((y_true, y_pred_a, y_pred_b), sample_weight, group, time, cluster)
 
     def evaluate(  # type: ignore[override]
-        self, y_true: Any, y_pred_a: Any, y_pred_b: Any, *, sample_weight: Any = None, cluster: Any = None
-    ) -> Differences:
+        self, y_true: Any, y_pred_a: Any, y_pred_b: Any, *,
+        sample_weight: Any = None, cluster: Any = None, query: Any = None,
+    ) -> Differences:  # fmt: skip
         """The comparison on this batch alone. The accumulator is unchanged."""
-        return self._evaluate((y_true, y_pred_a, y_pred_b), sample_weight, cluster)
+        inputs, weight, _, _, cluster = self._task.by_query(
+            (y_true, y_pred_a, y_pred_b), query, sample_weight, None, None, cluster
+        )
+        return self._evaluate(inputs, weight, cluster)
 
     def compute(  # type: ignore[override]
         self, *, reset: bool = False, now: Any = None, level: float = 0.95, anytime: bool = False

@@ -12,7 +12,6 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics._tasks import ranking
-from streammetrics._tasks.interface import task_of
 from tests.memory import peak_bytes
 from tests.scenarios import assert_same
 
@@ -185,7 +184,11 @@ def test_a_function_sees_no_padding():
 def test_several_models_are_gathered_alike():
     (y, a, ids), m = flat(*lists(3)), sm.Ranking()
     c = sm.Comparison(m)
-    d = c.evaluate(*task_of(m).by_query((y, a, -a), ids, None, None, None, None)[0])["ndcg"]
+    c.update(y, a, -a, query=ids)
+    d = c.evaluate(y, a, -a, query=ids)["ndcg"]
+    assert c.compute()["ndcg"].value == d.value
+    with pytest.raises(sm.InputError, match="query="):
+        c.update(y, a, -a)
     assert (d.a, d.b) == pytest.approx([m.evaluate(y, p, query=ids)["ndcg"] for p in (a, -a)])
 
 

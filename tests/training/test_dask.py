@@ -173,3 +173,32 @@ def test_a_worker_killed_mid_run_changes_nothing(cluster, table, tmp_path):
     assert marker.exists()
     metric.update(table.label, table.score, group=table.region)
     assert_same(actual, metric)
+
+
+@pytest.mark.parametrize(
+    ("template", "models", "more"),
+    [
+        (sm.Binary("probabilities"), ["score", "against"], {"cluster": "user"}),
+        (sm.Multiclass(2, input="scores"), [["against", "score"], ["score", "against"]], {"cluster": "user"}),
+        (sm.Ranking(), ["score", "against"], {"query": "user", "cluster": "user"}),
+    ],
+)
+def test_a_comparison(table, template, models, more):
+    table, both = table.assign(user=table.index % 97), sm.Comparison(template)
+    frame = dd.from_pandas(table, 4)
+    actual = accumulate(both, frame, "label", models, **more).compute()
+    expected = both.evaluate(table.label, *(table[model] for model in models), **dict.fromkeys(more, table.user))
+    assert actual.flat() == pytest.approx(expected.flat(), nan_ok=True)
+    with pytest.raises(sm.InputError, match="must list the columns of y_pred_a and y_pred_b"):
+        accumulate(both, frame)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "column"),
+    [((), "score"), (("against",), "against"), (("weight", "score"), "score"), (("label", "against"), "against")],
+)
+def test_drift_reads_the_predictions(table, arguments, column):
+    live = sm.Drift(sm.Binary("probabilities").evaluate(table.label, table.score))
+    actual = accumulate(live, dd.from_pandas(table, 3), *arguments, group="region")
+    live.update(table[column], group=table.region)
+    assert_same(actual, live)
