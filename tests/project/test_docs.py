@@ -37,8 +37,11 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_page_has_every_metric():
-    listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "metrics.md").read_text("utf-8")))
-    assert {name for task in REFERENCE.values() for name in task} - listed == {"top_2_accuracy", "p7"}
+    def family(key):
+        return re.sub(r"(?<=_)[\d.]+$|(?<=^top_)\d+|(?<=^p)\d+$", "N", key)
+
+    listed = set(map(family, re.findall(r"`([\w.]+)`", (ROOT / "docs" / "metrics.md").read_text("utf-8"))))
+    assert not {family(name) for task in REFERENCE.values() for name in task} - listed
 
 
 def test_the_demo_agrees_with_scikit_learn(tmp_path):
