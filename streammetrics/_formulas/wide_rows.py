@@ -26,6 +26,7 @@ from streammetrics._jit.vector_math import (
 _BLOCK = 2048
 #: `reduce_planes` takes this many rows at a time, so that what it holds of them stays in the first cache.
 TILE = 1024
+_TURNED_AT_ONCE = 128
 
 
 class Reduced(NamedTuple):
@@ -172,6 +173,24 @@ def reduce_rows(
             if squares is not None:
                 squares[i] = row_squares
     return clean
+
+
+@kernel
+def _turn(scores: In, planes: Out) -> None:
+    flat, classes = scores.reshape(scores.size), np.uint64(scores.shape[1])
+    for start in range(0, scores.shape[0], _TURNED_AT_ONCE):
+        first, stop = np.uint64(start), np.uint64(min(start + _TURNED_AT_ONCE, scores.shape[0]))
+        for j in range(classes):
+            plane = planes[j]
+            for i in range(first, stop):
+                plane[i] = flat[i * classes + j]
+
+
+def turned(scores: np.ndarray) -> np.ndarray:
+    """(rows, classes) as (classes, rows). numpy would go through all the rows once for each class."""
+    planes = np.empty(scores.shape[::-1], scores.dtype)
+    _turn(scores, planes)
+    return planes
 
 
 @helper

@@ -13,10 +13,12 @@ import numpy as np
 from streammetrics._errors import InputError
 from streammetrics._inputs.arrays import FLAT_STRIDES, Coded
 from streammetrics._inputs.distinct import FEWEST_TO_CODE, coded, renumber
+from streammetrics._inputs.text_table import WIDEST_CELL, TextTable
 from streammetrics._jit.kernel import In, Out, kernel
 from streammetrics._jit.steps import commit
 
 _WIDEST_TABLE = 1 << 20
+_MOST_TEXT_TABLES, _ROWS_BEFORE_TEXT_TABLE = 4, 1 << 14
 _INTEGERS = {dtype: strides for dtype, strides in FLAT_STRIDES.items() if np.can_cast(dtype, np.int64)}
 
 
@@ -60,6 +62,7 @@ class Vocabulary:
         self.codes: dict[Any, int] = {}
         self._normalise = normalise
         self._table: tuple[int, np.ndarray] | None = None
+        self._texts: dict[np.dtype, TextTable] = {}
         #: The values of the last `Coded` column, and the codes of its positions from -1 on.
         self._dictionary: tuple[list[Any], np.ndarray] | None = None
         self._rows_without_table = 0
@@ -73,12 +76,12 @@ class Vocabulary:
 
     def extend(self, new: Sequence[Any]) -> None:
         if new:
-            self._table, self._dictionary, self._rows_without_table = None, None, 0
+            self._table, self._dictionary, self._texts, self._rows_without_table = None, None, {}, 0
             commit([(self.codes.update, zip(new, itertools.count(len(self.keys)))), (self.keys.extend, new)])
 
     def truncate(self, count: int) -> None:
         if len(self.keys) > count:
-            self._table = self._dictionary = None
+            self._table, self._dictionary, self._texts = None, None, {}
             commit([*((self.codes.pop, key) for key in self.keys[count:]), (self.keys.__delitem__, slice(count, None))])
 
     def look_up(self, values: Any, codes: np.ndarray, start: int = 0) -> bool:
@@ -96,19 +99,31 @@ class Vocabulary:
             return _table_codes(values.codes, -1, dictionary[1], codes, start)
         if values.strides == _INTEGERS.get(values.dtype):
             if (integers := self._table) is None:
-                # Building the table visits every key, so it waits until as many rows have gone without it.
-                self._rows_without_table += values.size
-                if self._rows_without_table <= len(self.keys):
+                if not self._worth_a_table(values):
                     return False
                 self._table = integers = self._build_table()
             return _table_codes(values, integers[0], integers[1], codes, start)
         if 1 < values.size < FEWEST_TO_CODE and values.dtype.kind in "OU":
+            if (texts := self._texts.get(values.dtype)) is None and self._worth_text_table(values):
+                self._texts[values.dtype] = texts = TextTable(self.codes, values.dtype)
+            if texts is not None and texts.look_up(values, codes, start):
+                return True
             try:  # a third faster than any way that numpy has
                 struct.pack_into(f"{values.size}i", codes.data, 4 * start, *itemgetter(*values.tolist())(self.codes))
             except (KeyError, TypeError):
                 return False
             return True
         return False
+
+    def _worth_a_table(self, values: np.ndarray) -> bool:
+        """Building a table visits every key, so it waits until as many rows have gone without it."""
+        self._rows_without_table += values.size
+        return self._rows_without_table > len(self.keys)
+
+    def _worth_text_table(self, values: np.ndarray) -> bool:
+        """Only a long stream repays compiling its kernels."""
+        few = len(self._texts) < _MOST_TEXT_TABLES and 0 < values.itemsize <= WIDEST_CELL
+        return few and self._worth_a_table(values) and self._rows_without_table > _ROWS_BEFORE_TEXT_TABLE
 
     def encode(self, values: Any) -> Encoded:
         """Number a flat column. The vocabulary is unchanged until `extend` is given the new keys."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics._declarations.task import Part
-from streammetrics._formulas.wide_rows import TILE, Reduced, ReducedColumn, reduce_planes, reduce_rows
+from streammetrics._formulas.wide_rows import TILE, Reduced, ReducedColumn, reduce_planes, reduce_rows, turned
 from streammetrics._inputs.arrays import Column, widen
 from streammetrics._inputs.declared import Input
 from streammetrics._inputs.rules import Numbers
@@ -42,7 +42,7 @@ def reduce_scores(part: Part, actual: np.ndarray, declared: Input, logits: bool,
             clean = reduce_rows(floats(start, stop), truth, low, high, logits, *out)
         else:
             if planes is None:
-                planes = np.ascontiguousarray(floats(start, stop).T)
+                planes = turned(floats(start, stop))
             elif planes.dtype not in (np.float32, np.float64):
                 planes, first = widen(planes[:, first : first + stop - start]), 0
             clean = reduce_planes(
@@ -68,9 +68,8 @@ def reduce_scores(part: Part, actual: np.ndarray, declared: Input, logits: bool,
 def _inside(rule: Numbers, dtype: np.dtype) -> tuple[Any, Any]:
     """The rule's limits in this dtype, rounded inwards."""
     (low, high), (least, most) = rule.limits, map(dtype.type, rule.limits)
-    return np.nextafter(least, most) if float(least) < low else least, np.nextafter(most, least) if float(
-        most
-    ) > high else most
+    least = np.nextafter(least, most) if float(least) < low else least
+    return least, np.nextafter(most, least) if float(most) > high else most
 
 
 def _blocks(column: Column, offset: int, count: int) -> Iterator[tuple[int, int, np.ndarray | None, int]]:

@@ -1,5 +1,6 @@
 """Whichever way rows take in, and however they are mixed, the result is that of the general path."""
 
+import collections
 import time
 import tracemalloc
 
@@ -116,3 +117,16 @@ def test_the_census_log_as_pandas_batches(public_data):
         for key, exact in [("roc_auc", sk.roc_auc_score), ("average_precision", sk.average_precision_score)]:
             low, high = r.bounds(key)
             assert low <= exact(y, p, **w) <= high < low + 0.001
+
+
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.text("ab\0é", max_size=5), min_size=1, max_size=30, unique=True), st.randoms())
+def test_strings_found_by_their_bytes_keep_their_own_groups(monkeypatch, keys, random):
+    monkeypatch.setattr("streammetrics._inputs.vocabulary._ROWS_BEFORE_TEXT_TABLE", 0)
+    m, counts = sm.Summary(), collections.Counter(keys)
+    m.update(np.ones(len(keys)), group=keys)
+    for _ in range(20):
+        column = np.array(random.choices([*keys, "new"], k=8), random.choice([object, object, "U1", "U2", "U5"]))
+        m.update(np.ones(8), group=column)
+        counts.update(column.tolist())
+    assert {key: result.count for key, result in m.compute_groups().items()} == counts
