@@ -14,8 +14,10 @@ import torch
 
 import streammetrics as sm
 from tests.core.format_1.write import CASES, FOLDER, described, feed
+from tests.core.format_2 import write as format_2
 
 VALUES = json.loads((FOLDER / "values.json").read_text())
+VALUES_2 = json.loads((format_2.FOLDER / "values.json").read_text())
 
 
 def assert_described(m, wanted):
@@ -38,6 +40,29 @@ def test_format_1_pickles_and_state_dicts_open():
     m.reset()
     m.load_state_dict(state)
     assert_described(m, VALUES["binary-time-window"]["saved"])
+
+
+@pytest.mark.parametrize("name", format_2.CASES)
+def test_format_2_opens_whole_and_goes_on(name):
+    path, values = format_2.FOLDER / f"{name}.npz", VALUES_2[name]
+    with np.load(path) as archive:
+        assert json.loads(archive["header"].tobytes())["version"] == 2
+    m = sm.load(path, metrics=format_2.OWN if name == "own-metrics" else ())
+    for stage in ("saved", "resumed"):
+        wanted = {key: pytest.approx(figures, 1e-9, nan_ok=True) for key, figures in values[stage].items()}
+        assert format_2.described(m) == wanted
+        format_2.feed(m, name, 30)
+
+
+def test_format_2_pickles_open():
+    data = (format_2.FOLDER / "objects.pickle").read_bytes()
+    assert b"streammetrics._" not in data
+    objects, differences = pickle.loads(data)
+    for name, (m, result) in objects.items():
+        wanted = pytest.approx(VALUES_2[name]["saved"]["pooled"], 1e-9, nan_ok=True)
+        assert format_2.described(m)["pooled"] == wanted
+        assert {"count": result.count, **result.flat()} == wanted
+    assert differences["f1"].b == VALUES_2["comparison"]["saved"]["pooled"]["f1_b"]
 
 
 def test_the_container_is_a_plain_npz():
