@@ -58,6 +58,7 @@ def public_api():
     windowed = sm.Binary(window=sm.TimeWindow("1h"))
     yield from members("compute_groups()", type(windowed.compute_groups()))
     yield from members("history()", type(windowed.history()))
+    yield from members("compare()", type(sm.compare(windowed, windowed)))
     for task, labels in [(sm.Binary, (0, 1)), (sm.Multiclass, 3), (sm.Multilabel, 3)]:
         for kind in ("labels", "scores", "probabilities", "logits"):
             yield f"defaults of {task.__name__}, {kind}: {' '.join(task(labels=labels, input=kind).compute())}"
