@@ -30,7 +30,7 @@ if _typing.TYPE_CHECKING:
         load,
     )
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 __all__ = [
     "Accumulator",
