@@ -158,7 +158,8 @@ def test_a_kill_in_the_middle_of_a_commit_loses_only_what_was_not_flushed(run, s
         shared.update_one(0, 0)
         shared.record_label("a", 1)
         # By then the join has written to its table, but the commit is yet to come.
-        sm.Binary.to_bytes = lambda self: os.kill(os.getpid(), signal.SIGKILL)
+        from streammetrics._serving.contents import Contents
+        Contents.changes = lambda self: os.kill(os.getpid(), signal.SIGKILL)
         shared.flush()
         """,
         status=-9,
