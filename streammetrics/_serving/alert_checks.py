@@ -13,21 +13,46 @@ from streammetrics._serving.join import JoinStatus
 from streammetrics._serving.log import Notice, logger
 from streammetrics._serving.shared import Shared
 from streammetrics._serving.stored_alerts import StoredAlerts
+from streammetrics._serving.totals import RunningTotals, until_read_whole
 from streammetrics._tasks.accumulator import Accumulator
 from streammetrics._tasks.interface import blank_like
 
 
-class _EmptyShared:
+class _NoRows:
     """What `Alerts.check` would see of a `Shared` with no rows, without its store."""
 
     def __init__(self, shared: Shared) -> None:
-        self._template = shared._versions.template
+        self._shared = shared
 
     def snapshot(self) -> Accumulator:
-        return blank_like(self._template)
+        return blank_like(self._shared._versions.template)
 
     def join_status(self) -> JoinStatus:
         return JoinStatus()
+
+    def __repr__(self) -> str:
+        return repr(self._shared)
+
+
+class _StoredRows(_NoRows):
+    """What the store holds. The panes are kept from one check to the next, so that each reads only what is new."""
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self._connection, self._totals = shared._reader.connection, RunningTotals()
+
+    def snapshot(self) -> Accumulator:
+        return until_read_whole(self._total)
+
+    def _total(self) -> Accumulator:
+        versions = self._shared._versions
+        contents = self._connection.read(versions.own)
+        if (index := contents.index(versions.own)) is None:
+            return super().snapshot()
+        return self._totals.total(contents, index, versions.template, None)
+
+    def join_status(self) -> JoinStatus:
+        return self._connection.join_status(time.time())
 
 
 class AlertChecks:
@@ -41,12 +66,13 @@ class AlertChecks:
         #: The process that started the last check, and that check's end.
         self._last: tuple[int, threading.Event] | None = None
         self._stored: StoredAlerts | None = None
+        self._rows = _StoredRows(source) if isinstance(source, Shared) else source
         if isinstance(source, Shared):
             self._stored = StoredAlerts(alerts, source._writer.connection, source._versions.own, name)
         if source is not None:  # a rule that can never be checked must not wait for a scrape to show it
             state = alerts.state_dict()
             try:
-                alerts.check(_EmptyShared(source) if isinstance(source, Shared) else blank_like(source))
+                alerts.check(_NoRows(source) if isinstance(source, Shared) else blank_like(source))
             finally:
                 alerts.load_state_dict(state)
 
@@ -62,7 +88,7 @@ class AlertChecks:
     def _check(self) -> None:
         if self._stored is not None:
             self._stored.load()
-        changes = [] if self._source is None else self._alerts.check(self._source)
+        changes = [] if self._rows is None else self._alerts.check(self._rows)
         self._standing = self._alerts.firing
         for change in changes:
             logger.warning("%s", change)

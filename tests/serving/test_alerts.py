@@ -51,6 +51,25 @@ def test_a_scrape_checks_the_alerts_and_logs_each_change_once(path, share, caplo
     assert standing(collector) == {('a"\\r', "accuracy<0.9")}
 
 
+def test_alerts_on_drift_follow_a_moving_window(path, share):
+    random = np.random.default_rng(0)
+    reference, scores = sm.Binary("probabilities"), random.random(5000)
+    reference.update(random.random(5000) < scores, scores)
+    plain = sm.Drift(reference, window=sm.TimeWindow("3m", step="1m", clock="event"))
+    scraped, other = share(plain, path), share(plain, path)
+    ours, theirs = (sm.Alerts(["psi>0.25", "positive_rate<reference-0.1"], reference=reference) for _ in range(2))
+    collector, found = Collector(scraped, alerts=ours), []
+    for minute, power in enumerate([1] * 10 + [8] * 3 + [1] * 3):
+        scores = random.random(5000) ** power
+        for each in (other, plain):
+            each.update(scores, time=NOON + 60 * minute)
+        other.flush()
+        theirs.check(plain)
+        found.append(len(standing(collector)))
+        assert list(map(str, ours.firing)) == list(map(str, theirs.firing))
+    assert (found[9], found[12], found[15]) == (0, 2, 0)
+
+
 def test_a_collector_can_leave_the_checks_to_its_caller():
     rows, alerts = sm.Binary(), sm.Alerts(["accuracy<0.9"])
     collector = Collector(rows, alerts=alerts, check_alerts=False)
@@ -103,6 +122,7 @@ def test_rules_that_cannot_be_checked_are_refused_at_once(path, share):
     for source, alerts, message in (
         (share(sm.Binary(), path), sm.Alerts(["mae>1"]), "mae"),
         (sm.Binary(), sm.Alerts(["pending>1"]), "pending"),
+        (share(sm.Comparison(sm.Binary()), path, "two"), sm.Alerts(["f1<0.5"]), "one model's .* not Shared"),
         (sm.Binary(), ["f1<0.5"], "must be an Alerts"),
     ):
         with pytest.raises(sm.InputError, match=message):

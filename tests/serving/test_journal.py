@@ -132,11 +132,11 @@ def test_what_is_written_and_read_follows_the_new_rows(path, share, traffic):
         window = sm.TimeWindow(f"{panes * 20}s", step="20s", clock="event")
         shared = share(sm.Binary("probabilities", window=window), path, str(panes))
         add(0, 20 * panes + 1)
-        Collector(shared).collect()
+        (collector := Collector(shared, alerts=sm.Alerts(["f1<0.1"]))).collect()
         traffic.update(written=0, read=0)
         for second in range(1, 20):
             add(20 * panes + second, 1)
-            Collector(shared).collect()
+            collector.collect()
         costs.append(dict(traffic))
     state = len(shared.snapshot().to_bytes())
     assert all(costs[1][way] < min(1.5 * costs[0][way], state / 2) for way in traffic)

@@ -44,6 +44,11 @@ KINDS = {
         (TRUTH, OLD),
         {"query": np.arange(ROWS) // 5, "group": GROUPS[::5].repeat(5)},
     ),
+    "two rankings": (
+        lambda **o: sm.Comparison(sm.Ranking(k=3, metrics=["ndcg", "mrr"], **o)),
+        (TRUTH, OLD, NEW),
+        {"query": np.arange(ROWS) // 5, "group": GROUPS[::5].repeat(5), "cluster": USERS[::5].repeat(5)},
+    ),
     "forecast": (lambda **o: sm.Forecast((0.1, 0.5, 0.9), **o), SCENARIOS["forecast"].data(ROWS), {}),
     "own metrics": (lambda **o: sm.Binary("probabilities", metrics=[COST, OVER], **o), (TRUTH, OLD), {}),
 }
@@ -74,7 +79,7 @@ def test_reads_and_scrapes_match_a_plain_accumulator(path, share, small_segments
     assert shared.compute_groups()["us"].flat() == close_to(plain.compute_groups()["us"].flat())
     assert type(shared.snapshot()) is type(plain) and shared.snapshot().compute().count == plain.compute().count > 0
     text, expected = page(Collector(shared, intervals=True)), series(page(Collector(plain, intervals=True)))
-    assert {key: series(text)[key] for key in expected} == close_to(expected)
+    assert {key: value for key, value in series(text).items() if key in expected} == close_to(expected)
     if window is None:
         promtool_check(text)
 
