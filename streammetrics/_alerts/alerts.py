@@ -6,11 +6,11 @@ import dataclasses
 import math
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from streammetrics._alerts.evidence import Variation, is_past, standard_error
-from streammetrics._alerts.looks import Look, Scopes, look_at
+from streammetrics._alerts.looks import Look, Scopes, look_at, look_of
 from streammetrics._alerts.rules import COUNTS, AlertRule
 from streammetrics._declarations.catalogue import ALIASES, why_absent
 from streammetrics._declarations.metric import Snapshot
@@ -20,7 +20,7 @@ from streammetrics._formulas.intervals import normal_quantile
 from streammetrics._inference.single import method_of
 from streammetrics._inputs.keys import Key, key_from_json, key_to_json
 from streammetrics._metrics.drift import ESTIMATED
-from streammetrics._results.result import Result, snapshot_of
+from streammetrics._results.result import Result
 from streammetrics._results.tables import as_text
 from streammetrics._settings.checks import real, several
 from streammetrics._storage.container import damage_as_format_error
@@ -34,6 +34,8 @@ _RECOVERY_CHANCE = 0.005
 #: Of the alerts whose group has no rows any more, the oldest are forgotten past this many.
 _MOST_WITHOUT_ROWS = 10_000
 FIRING, RECOVERED, NO_DATA = "firing", "recovered", "no data"
+#: The verdict on an alert that stands, when a look shows neither that it is breached nor that it is over.
+_UNSURE = "unsure"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +68,21 @@ class Alert:
         return f"{where} {verb}: {self.metric} is {figure}{ends}{limit}"
 
 
+class Occasion(NamedTuple):
+    """One look, with what the command line knows of it and an accumulator does not."""
+
+    #: By name. A rule goes to the first that has its metric, and `count` to the last.
+    sources: Mapping[str, Any]
+    #: `pending`, and any other count that the sources do not know.
+    counts: Mapping[str, int] = {}
+    #: How many looks there will be in all.
+    looks: int = LOOKS
+    #: The sources whose rows do not follow on from the last look's, and so say nothing of how the stream varies.
+    out_of_turn: Collection[str] = ()
+    #: If rows without a group are to be checked as a group, its name.
+    ungrouped: Key = None
+
+
 class Alerts:
     """Rules such as "accuracy<0.9", "f1<reference-0.02" or "count<100", checked overall and in each group.
 
@@ -82,15 +99,14 @@ class Alerts:
         if not 0 < real(false_alarm, "false_alarm", 0, 1) < 1:
             raise InputError("false_alarm must lie strictly between 0 and 1, as in 0.05")
         self._false_alarm, self._lock = float(false_alarm), threading.RLock()
-        scopes = None if reference is None else _look(reference, None, None).spans[0]
+        scopes = None if reference is None else _look(reference, None).spans[0]
         self._references = {rule: _references(rule, scopes) for rule in self._rules if rule.follows_reference}
         self._standing: dict[tuple[AlertRule, Key], Alert] = {}
         self._variations: dict[tuple[str, Key], Variation] = {}
-        #: From the look before: the last complete pane, the groups, and for want of panes the source and its values.
-        self._last_pane: int | None = None
+        #: From the look before: the groups, each source's last complete pane, and for want of panes its values.
         self._groups: set[Key] = set()
-        self._source: Any = None
-        self._totals: dict[tuple[str, Key], tuple[float, float]] = {}
+        self._last_panes: dict[str, int | None] = {}
+        self._totals: dict[str, tuple[Any, dict[tuple[str, Key], tuple[float, float]]]] = {}
 
     @property
     def firing(self) -> list[Alert]:
@@ -103,36 +119,41 @@ class Alerts:
         asks = any(rule.metric.lower() == "pending" for rule in self._rules)
         if asks and not hasattr(source, "join_status"):
             raise InputError("a rule names 'pending', which counts the late labels of a Shared")
-        return self._check(source, source.join_status().pending if asks else 0)
+        return check_with(self, Occasion({"": source}, {"pending": source.join_status().pending if asks else 0}))
 
-    def _check(self, source: Any, pending: int, looks: int = LOOKS) -> list[Alert]:
-        with self._lock:
-            look = _look(source, [rule.metric for rule in self._rules], self._last_pane)
-            whole = look.spans[0]
-            keys = {rule: _key(whole[None].task, rule.metric) for rule in self._rules}
-            measured = dict.fromkeys(key for key in keys.values() if key not in COUNTS)
-            if look.new_panes is not None:
-                self._learn_from_panes(look, measured)
-            counts = {"skipped": look.skipped, "late": look.late, "pending": pending}
-            tests = looks * look.tests * max(sum(key not in COUNTS for key in keys.values()), 1)
-            changes: list[Alert] = []
-            alert: Alert | None
-            for rule, key in keys.items():
-                gone = [group for standing, group in self._standing if standing == rule]
-                for group in dict.fromkeys([None] if key in counts else [*whole, *gone, *self._groups]):
-                    # Half of the chance goes to all rows together, and the groups share the rest.
+    def _verdicts(self, occasion: Occasion) -> list[Alert]:
+        names = [rule.metric for rule in self._rules]
+        looks = {
+            name: _look(source, names, self._last_panes.get(name), occasion.ungrouped)
+            for name, source in occasion.sources.items()
+        }
+        places = {rule: _place(looks, rule.metric) for rule in self._rules}
+        measured = {
+            name: dict.fromkeys(key for place, key in places.values() if place == name and key not in COUNTS)
+            for name in looks
+            if name not in occasion.out_of_turn
+        }
+        for name, keys in measured.items():
+            self._learn_from_panes(name, looks[name], keys)
+        tests = occasion.looks * max(sum(key not in COUNTS for _, key in places.values()), 1)
+        verdicts: list[Alert | None] = []
+        for rule, (name, key) in places.items():
+            look, whole = looks[name], looks[name].spans[0]
+            counts = {"skipped": look.skipped, "late": look.late, "pending": 0, **occasion.counts}
+            gone = [group for standing, group in self._standing if standing == rule]
+            for group in dict.fromkeys([None] if key in counts else [*whole, *gone, *self._groups]):
+                if key in COUNTS:
+                    rows = whole[group].totals.rows if group in whole else 0
+                    verdicts.append(self._of_count(rule, key, group, counts.get(key, rows), rows))
+                else:  # half of the chance goes to all rows together, and the groups share the rest
                     share = 1 if len(whole) == 1 else 2 if group is None else 2 * (len(whole) - 1)
-                    if key in COUNTS:
-                        rows = whole[group].totals.rows if group in whole else 0
-                        alert = self._of_count(rule, key, group, counts.get(key, rows), rows)
-                    else:
-                        alert = self._of_metric(rule, key, group, look, self._false_alarm / (tests * share))
-                    if alert is not None:
-                        changes += self._note(rule, alert)
-            if look.new_panes is None:
-                self._learn_from_looks(source, whole, measured)
-            self._forget(whole)
-            return changes
+                    chance = self._false_alarm / (tests * look.tests * share)
+                    verdicts.append(self._of_metric(rule, key, group, look, chance))
+        for name, keys in measured.items():
+            self._learn_from_looks(name, occasion.sources[name], looks[name], keys)
+        if len(measured) == len(looks):
+            self._forget({group for look in looks.values() for group in look.spans[0]})
+        return list(filter(None, verdicts))
 
     def _limit(self, rule: AlertRule, group: Key) -> tuple[float, tuple[Snapshot, str] | None]:
         if not rule.follows_reference:
@@ -143,11 +164,11 @@ class Alerts:
             return rule.limit_for(own.totals.rows), None
         return rule.limit_for(own.value(key)), (own, key)
 
-    def _of_count(self, rule: AlertRule, key: str, group: Key, value: int, rows: int) -> Alert:
+    def _of_count(self, rule: AlertRule, key: str, group: Key, value: int, rows: int) -> Alert | None:
         limit = self._limit(rule, group)[0]
-        return Alert(
-            str(rule), group, FIRING if rule.breached_by(value, limit) else RECOVERED, key, value, None, limit, rows
-        )
+        state = FIRING if rule.breached_by(value, limit) else RECOVERED
+        told = state == FIRING or (rule, group) in self._standing
+        return Alert(str(rule), group, state, key, value, None, limit, rows) if told else None
 
     def _of_metric(self, rule: AlertRule, key: str, group: Key, look: Look, chance: float) -> Alert | None:
         """None if it is not firing, and was not."""
@@ -175,69 +196,68 @@ class Alerts:
         if standing is None:
             return None
         back = not breaching and is_past(spans[0], key, limit, -rule.direction, _RECOVERY_CHANCE, variation)
-        return alert(RECOVERED, spans[0]) if back else alert(FIRING, spans[0]) if standing.state == FIRING else standing
+        return alert(RECOVERED if back else _UNSURE, spans[0])
 
-    def _note(self, rule: AlertRule, alert: Alert) -> Iterator[Alert]:
-        before = self._standing.get((rule, alert.group))
+    def _note(self, alert: Alert) -> Iterator[Alert]:
+        place = AlertRule.parse(alert.rule), alert.group
+        before = self._standing.get(place)
+        if alert.state == _UNSURE:
+            if before is not None and before.state == FIRING:
+                self._standing[place] = dataclasses.replace(alert, state=FIRING)
+            return
         if alert.state != RECOVERED:
-            self._standing[rule, alert.group] = alert
+            self._standing[place] = alert
         elif before is not None:
-            del self._standing[rule, alert.group]
+            del self._standing[place]
         if alert.state != (RECOVERED if before is None else before.state):
             yield alert
 
     def _variation(self, key: str, group: Key) -> Variation:
         return self._variations.get((key, group)) or self._variations.setdefault((key, group), Variation())
 
-    def _learn_from_panes(self, look: Look, keys: Iterable[str]) -> None:
-        for pane in look.new_panes or ():
+    def _learn_from_panes(self, name: str, look: Look, keys: Iterable[str]) -> None:
+        if look.new_panes is None:
+            return
+        for pane in look.new_panes:
             for group, s in pane.items():
                 for key in keys:
                     self._variation(key, group).add(s.value(key), s.totals.effective_rows, look.spans[0][group], key)
-        self._last_pane = look.last_complete
+        self._last_panes[name] = look.last_complete
 
-    def _learn_from_looks(self, source: Any, whole: Scopes, keys: Iterable[str]) -> None:
+    def _learn_from_looks(self, name: str, source: Any, look: Look, keys: Iterable[str]) -> None:
         """Without panes, the rows since the last look stand for one: all of them, unless the same source has grown."""
-        earlier = self._totals if self._source is not None and self._source() is source else {}
-        self._source, self._totals = None if isinstance(source, Result) else weakref.ref(source), {}
-        for group, s in whole.items():
+        if look.new_panes is not None:
+            return
+        last_source, earlier = self._totals.pop(name, (lambda: None, {}))
+        earlier, totals = earlier if last_source() is source else {}, {}
+        for group, s in look.spans[0].items():
             for key in keys:
-                self._totals[key, group] = value, rows = s.value(key), s.totals.effective_rows
+                totals[key, group] = value, rows = s.value(key), s.totals.effective_rows
                 before, had = earlier.get((key, group), (0.0, 0.0))
                 if rows > had > 0:
                     value, rows = (value * rows - before * had) / (rows - had), rows - had
                 if (value, rows) != (before, had):
                     self._variation(key, group).add(value, rows, s, key)
+        if not isinstance(source, Result | Look):
+            self._totals[name] = weakref.ref(source), totals
 
-    def _forget(self, whole: Scopes) -> None:
-        if not self._groups <= whole.keys():
-            self._variations = {place: each for place, each in self._variations.items() if place[1] in whole}
-            for place in [place for place in self._standing if place[1] not in whole][:-_MOST_WITHOUT_ROWS]:
+    def _forget(self, present: set[Key]) -> None:
+        if not self._groups <= present:
+            self._variations = {place: each for place, each in self._variations.items() if place[1] in present}
+            for place in [place for place in self._standing if place[1] not in present][:-_MOST_WITHOUT_ROWS]:
                 del self._standing[place]
-        self._groups = set(whole)
+        self._groups = present
 
     def state_dict(self) -> dict[str, Any]:
         """What stands, and what has been learned of the stream, as plain JSON values."""
-
-        def plain(value: Any) -> Any:
-            return str(value) if isinstance(value, float) and not math.isfinite(value) else key_to_json(value)
-
         with self._lock:
             return {
                 "version": 1,
-                "standing": [
-                    [
-                        *map(plain, dataclasses.astuple(alert)[:5]),
-                        alert.interval and list(map(plain, alert.interval)),
-                        plain(alert.limit),
-                        alert.count,
-                    ]
-                    for alert in self._standing.values()
-                ],
+                "standing": list(map(alert_to_json, self._standing.values())),
                 "variations": [
-                    [key, plain(group), *vars(each).values()] for (key, group), each in self._variations.items()
+                    [key, key_to_json(group), *vars(each).values()] for (key, group), each in self._variations.items()
                 ],
-                "last_pane": self._last_pane,
+                "last_panes": dict(self._last_panes),
             }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -245,52 +265,88 @@ class Alerts:
         with damage_as_format_error():
             if state["version"] != 1:
                 raise FormatError("this state of alerts needs a newer streammetrics. Upgrade it")
-            standing = {}
-            for text, group, status, metric, value, interval, limit, count in state["standing"]:
-                rule, ends = AlertRule.parse(text), interval and (float(interval[0]), float(interval[1]))
-                if rule in self._rules and status in (FIRING, NO_DATA):
-                    key = key_from_json(group)
-                    standing[rule, key] = Alert(
-                        text, key, status, str(metric), float(value), ends, float(limit), int(count)
-                    )
+            stored = {
+                (AlertRule.parse(each.rule), each.group): each for each in map(alert_from_json, state["standing"])
+            }
+            standing = {
+                p: each for p, each in stored.items() if p[0] in self._rules and each.state in (FIRING, NO_DATA)
+            }
             variations = {
                 (str(key), key_from_json(group)): Variation(
                     abs(float(mean)), abs(int(count)), value and float(value), float(rows) or 1.0
                 )
                 for key, group, mean, count, value, rows in state["variations"]
             }
-            last_pane = state["last_pane"] and int(state["last_pane"])
+            last_panes = {str(name): pane and int(pane) for name, pane in state["last_panes"].items()}
         with self._lock:
-            self._standing, self._variations, self._last_pane = standing, variations, last_pane
+            self._standing, self._variations, self._last_panes = standing, variations, last_panes
 
     def __repr__(self) -> str:
         return f"Alerts({list(map(str, self._rules))!r}, false_alarm={self._false_alarm:g})"
 
 
-def check_with(alerts: Alerts, source: Any, pending: int = 0, looks: int = LOOKS) -> list[Alert]:
-    """`check` for the command line, which joins labels itself, and may know how many looks there will be."""
-    return alerts._check(source, pending, looks)
+def verdicts_on(alerts: Alerts, occasion: Occasion) -> list[Alert]:
+    """What this look alone shows: each breach, and how the alerts that stand are doing. What stands is unchanged."""
+    with alerts._lock:
+        return alerts._verdicts(occasion)
+
+
+def settle(alerts: Alerts, verdicts: Iterable[Alert]) -> list[Alert]:
+    """Let these verdicts stand, and give those that change something."""
+    with alerts._lock:
+        return [change for verdict in verdicts for change in alerts._note(verdict)]
+
+
+def check_with(alerts: Alerts, occasion: Occasion) -> list[Alert]:
+    with alerts._lock:
+        return settle(alerts, verdicts_on(alerts, occasion))
+
+
+def alert_to_json(alert: Alert) -> list[Any]:
+    def plain(value: Any) -> Any:
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else key_to_json(value)
+
+    interval = alert.interval and list(map(plain, alert.interval))
+    return [*map(plain, dataclasses.astuple(alert)[:5]), interval, plain(alert.limit), alert.count]
+
+
+def alert_from_json(stored: Any) -> Alert:
+    rule, group, state, metric, value, interval, limit, count = stored
+    ends = interval and (float(interval[0]), float(interval[1]))
+    return Alert(str(rule), key_from_json(group), str(state), str(metric), float(value), ends, float(limit), int(count))
+
+
+def _spelling(task: Task, name: str) -> str | None:
+    """A rule's metric as the task spells it. Only a user's own may have capitals."""
+    keys = (name, ALIASES.get(name.lower(), name.lower()))
+    return next((key for key in keys if key in task.metrics or key in COUNTS), None)
 
 
 def _key(task: Task, name: str) -> str:
-    """A rule's metric as the task spells it. Only a user's own may have capitals."""
-    for key in (name, ALIASES.get(name.lower(), name.lower())):
-        if key in task.metrics or key in COUNTS:
-            return key
-    raise InputError(f"a rule cannot be checked: {why_absent(task, key)}")
+    if (key := _spelling(task, name)) is None:
+        raise InputError(f"a rule cannot be checked: {why_absent(task, ALIASES.get(name.lower(), name.lower()))}")
+    return key
 
 
-def _look(source: Any, names: list[str] | None, last_pane: int | None) -> Look:
+def _place(looks: Mapping[str, Look], metric: str) -> tuple[str, str]:
+    """The source that a rule goes to, and its key there."""
+    tasks = {name: look.spans[0][None].task for name, look in looks.items()}
+    order = list(tasks)[::-1] if metric.lower() == "count" else list(tasks)
+    name = next((name for name in order if _spelling(tasks[name], metric)), order[0])
+    return name, _key(tasks[name], metric)
+
+
+def _look(source: Any, names: list[str] | None, last_pane: int | None = None, ungrouped: Key = None) -> Look:
     """Without `names`, the whole window with every statistic."""
     accumulator = source.snapshot() if hasattr(source, "snapshot") else source
-    if isinstance(accumulator, Result):
-        return Look([{None: snapshot_of(accumulator)}], skipped=accumulator.skipped, late=accumulator.late)
+    if isinstance(accumulator, Look | Result):
+        return accumulator if isinstance(accumulator, Look) else look_of(accumulator, {})
     if not isinstance(accumulator, Accumulator) or len(task_of(accumulator).inputs) > 2:
         raise InputError(f"alerts take one model's accumulator, Shared or Result, not {brief(source)}")
     if names is None:
-        groups = {key: snapshot_of(result) for key, result in accumulator.compute_groups().items()}
-        return Look([groups | {None: snapshot_of(accumulator.compute())}])
-    return look_at(accumulator, {_key(task_of(accumulator), name) for name in names} - set(COUNTS), last_pane)
+        return look_of(accumulator.compute(), accumulator.compute_groups())
+    keys = {key for name in names if (key := _spelling(task_of(accumulator), name)) and key not in COUNTS}
+    return look_at(accumulator, keys, last_pane, ungrouped)
 
 
 def _references(rule: AlertRule, scopes: Scopes | None) -> tuple[str, Scopes]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from streammetrics._declarations.metric import Snapshot
 from streammetrics._inputs.keys import Key
+from streammetrics._results.result import Result, snapshot_of
 from streammetrics._settings.windows import Decay
 from streammetrics._tasks.accumulator import Accumulator
 from streammetrics._tasks.interface import reading_panes, task_of
@@ -34,9 +35,14 @@ class Look(NamedTuple):
     tests: float = 1.0
 
 
-def look_at(accumulator: Accumulator, keys: Collection[str], last_seen: int | None) -> Look:
+def look_of(whole: Result, groups: Mapping[Any, Result]) -> Look:
+    scopes = {None: snapshot_of(whole)} | {key: snapshot_of(each) for key, each in groups.items() if key is not None}
+    return Look([scopes], skipped=whole.skipped, late=whole.late)
+
+
+def look_at(accumulator: Accumulator, keys: Collection[str], last_seen: int | None, ungrouped: Key = None) -> Look:
     """Only the statistics of these metrics are read. `last_seen` is the `last_complete` of the look before."""
-    with reading_panes(accumulator, keys) as reader:
+    with reading_panes(accumulator, keys, ungrouped) as reader:
         whole, panes = reader.scopes(), reader.panes()
         if panes is None:
             return Look([whole], None, None, reader.skipped, reader.late)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from streammetrics._declarations.metric import Snapshot
 from streammetrics._declarations.task import Task
 from streammetrics._inputs.batch import Batch
-from streammetrics._inputs.keys import Key
+from streammetrics._inputs.keys import Key, group_key
+from streammetrics._inputs.vocabulary import Vocabulary
 from streammetrics._statistics.replicated import BESIDE
 from streammetrics._tasks.accumulator import Accumulator, unpack
 from streammetrics._windows.group_table import GroupTable
@@ -80,35 +81,47 @@ def add_skipped(accumulator: Accumulator, rows: int) -> None:
         accumulator._intake.state.skipped += rows
 
 
+def with_group_keys(accumulator: _Kind, rename: Callable[[Key], Key]) -> _Kind:
+    """A copy whose groups have other keys, unless two would then be one."""
+    copy = accumulator.copy()
+    state = copy._intake.state
+    if len(set(keys := [None, *map(rename, state.groups.keys[1:])])) == len(keys):
+        state.groups = Vocabulary(keys, group_key)
+    return copy._twin(state)
+
+
 class PaneReader:
     """Reads some statistics of a state that does not change meanwhile."""
 
-    def __init__(self, task: Task, state: State, statistics: list[str]) -> None:
-        self._task, self.skipped, self.late = task, state.skipped, state.late
+    def __init__(self, task: Task, state: State, statistics: list[str], ungrouped: Key) -> None:
+        self._task, self.skipped, self.late, self._ungrouped = task, state.skipped, state.late, ungrouped
         self._state = state.only(statistics)
 
     def panes(self) -> list[int] | None:
         """Those that have rows, oldest first, or None without a window."""
         return self._state.live_panes()
 
-    def scopes(self, panes: range | None = None) -> dict[Key, Snapshot]:
-        """Of these panes or else of all: a snapshot of all rows under None, and one of each group."""
+    def scopes(self, panes: range | None = None, groups: list[Key] | None = None) -> dict[Key, Snapshot]:
+        """Of these panes or else of all: a snapshot of all rows under None, and one of these groups or else of each."""
         whole = self._state.pool("all", panes=panes).readable()
         scopes: dict[Key, Snapshot] = {None: Snapshot(self._task, whole.labels, whole.bundle, 0)}
         if len(self._state.groups) > 1:
-            keys, bundle, labels = self._state.pool("group", panes=panes).readable()
-            scopes |= {
-                key: Snapshot(self._task, labels, bundle, slot, key) for slot, key in enumerate(keys) if key is not None
-            }
+            keys, bundle, labels = self._state.pool("group", groups=groups, panes=panes).readable()
+            for slot, key in enumerate(keys):
+                if (name := self._ungrouped if key is None else key) is not None:
+                    scopes[name] = Snapshot(self._task, labels, bundle, slot, key)
         return scopes
 
 
 @contextlib.contextmanager
-def reading_panes(accumulator: Accumulator, keys: Collection[str]) -> Iterator[PaneReader]:
-    """For reading these metrics several ways at one moment. Updates wait meanwhile."""
+def reading_panes(accumulator: Accumulator, keys: Collection[str], ungrouped: Key = None) -> Iterator[PaneReader]:
+    """For reading these metrics several ways at one moment. Updates wait meanwhile.
+
+    Rows without a group are read as one only if `ungrouped` gives it a name.
+    """
     task = accumulator._task
     needed = {"base", *(need.name for key in keys for need in task.metrics[key].needs)}
     unknown = any(task.metrics[key].reads_result for key in keys)
     statistics = [name for name in task.template.members if unknown or name.removesuffix(BESIDE) in needed]
     with accumulator._intake.lock:
-        yield PaneReader(task, accumulator._intake.settled(), statistics)
+        yield PaneReader(task, accumulator._intake.settled(), statistics, ungrouped)

@@ -104,6 +104,13 @@ class Block:
         doubts = [doubt for piece in pieces for doubt in piece.doubts]
         return cls(columns, np.concatenate([piece.lines for piece in pieces]), rejects, doubts)
 
+    def with_all(self, names: list[str]) -> Block:
+        """With nulls for any of these columns that it lacks."""
+        for name in names:
+            if name not in self.columns:
+                self.columns[name] = pl.repeat(None, len(self.lines), dtype=pl.String, eager=True)
+        return self
+
     def take(self, rows: np.ndarray) -> Block:
         """The rows at these positions. Bad rows and doubts are shared with this block."""
         columns = {name: column.gather(rows) for name, column in self.columns.items()}

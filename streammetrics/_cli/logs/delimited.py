@@ -28,7 +28,7 @@ from streammetrics._cli.logs.block import (
     two_values,
     undecodable,
 )
-from streammetrics._cli.logs.names import fold, locate, readings, resolve
+from streammetrics._cli.logs.names import all_found, fold, locate, readings, resolve
 
 SEPARATORS = ",\t;|"
 _MOST_SUSPECTS = _LINES_COMPARED = 50
@@ -58,8 +58,8 @@ class Delimited:
 
     def _adopt(self, header: list[str]) -> None:
         found = resolve(self._names, header)
-        self._positions = [position for position, _ in found]
-        self.inside = {name: rest for name, (_, rest) in zip(self._names, found, strict=True)}
+        self._positions = [position for position, _ in found.values()]
+        self.inside = {name: rest for name, (_, rest) in found.items()}
         self._header = header
         self._width = max(position for position, name in enumerate(header) if name.strip()) + 1
 
@@ -110,10 +110,10 @@ class Delimited:
             )
         except pl.exceptions.PolarsError:
             return None
-        columns = {name: frame[str(at)] for name, at in zip(self._names, self._positions, strict=True)}
+        columns = {name: frame[str(at)] for name, at in zip(self.inside, self._positions, strict=True)}
         if len(frame) != len(starts) or self._may_hold_other_lines(columns[self._names[0]]):
             return None
-        block = Block(columns, starts + line)
+        block = Block(columns, starts + line).with_all(self._names)
         lines = data.splitlines() if suspects else []
         for start, stop in suspects:
             block.doubts += self._swallowed_rows(
@@ -200,7 +200,8 @@ class Delimited:
             else:
                 wanted = [fields[position] for position in self._positions]
                 if not undecodable("".join(wanted)):
-                    cells += wanted
+                    whole = len(wanted) == len(self._names)
+                    cells += wanted if whole else map(dict(zip(self.inside, wanted, strict=True)).get, self._names)
                     starts.append(line + start)
                     continue
                 problem = NOT_UTF8
@@ -216,7 +217,7 @@ class Delimited:
             return False
         if not any(fold(field) in self._folded for field in fields):
             return False
-        if len(locate(self._names, fields)) < len(self._names):
+        if not all_found(self._names, locate(self._names, fields)):
             return False
         self._adopt(fields)
         return True

@@ -12,7 +12,7 @@ from streammetrics._cli.logs.compression import MAGICS
 from streammetrics._cli.logs.delimited import SEPARATORS, Delimited, split
 from streammetrics._cli.logs.json_array import is_array
 from streammetrics._cli.logs.jsonlines import JsonLines, load_record
-from streammetrics._cli.logs.names import locate, resolve, unknown_column
+from streammetrics._cli.logs.names import OptionalName, all_found, locate, resolve, unknown_column
 from streammetrics._cli.logs.nested import Keys, fields_in, spelled
 
 Parser: TypeAlias = Delimited | JsonLines
@@ -55,11 +55,11 @@ def find_layout(
         stop = _header_end(lines, index)
         for separator in SEPARATORS:
             fields = split("".join(lines[index:stop]), separator)
-            found = len(locate(names, fields))
-            if found == len(names):
+            located = locate(names, fields)
+            if all_found(names, located):
                 return Delimited(names, separator, fields), sum(map(len, raw[:stop]))
-            if (found, len(fields)) > nearest[:2]:
-                nearest = (found, len(fields), fields)
+            if (len(located), len(fields)) > nearest[:2]:
+                nearest = (len(located), len(fields), fields)
     if has_objects:
         parser = _find_paths(data, names, patient, deciding)
         return None if parser is None else (parser, 0)
@@ -109,17 +109,25 @@ def _find_paths(data: bytes, names: list[str], patient: bool, deciding: Sequence
             if len(locate(names, *candidates())) == len(names):
                 break
     found, lacking = list(locate(names, *candidates())), None
-    if found != names and records and deciding is not None and set(deciding) <= set(found):
+    whole = all_found(names, found)
+    if not whole and records and deciding is not None and set(deciding) <= set(found):
         lacking = str(unknown_column(names, *candidates()))
-    elif found != names and patient and records < FEWEST_TO_JUDGE:
+    elif not whole and patient and records < FEWEST_TO_JUDGE:
         return None
     elif not records:
         raise LogError(f"it is not JSON Lines, with one object on each line. Of its first line, {problem}")
     else:
         found = names
-    places, paths = dict(zip(found, resolve(found, *candidates()), strict=True)), list(fields)
-    chosen = [paths[places[name][0]] if name in places else (name,) for name in names]
-    return JsonLines(names, chosen, {name: rest for name, (_, rest) in places.items()}, lacking)
+    places, paths = resolve(found, *candidates()), list(fields)
+    chosen = {name: (paths[places[name][0]], places[name][1]) if name in places else _as_typed(name) for name in names}
+    inside = {name: rest for name, (_, rest) in chosen.items()}
+    return JsonLines(names, [keys for keys, _ in chosen.values()], inside, lacking)
+
+
+def _as_typed(name: str) -> tuple[Keys, str]:
+    """Where a field that no record has had will be, if it may come later."""
+    keys, bracket, rest = name.partition("[")
+    return (tuple(keys.split(".")), bracket + rest) if isinstance(name, OptionalName) else ((name,), "")
 
 
 def parser_from_json(names: list[str], stored: dict[str, Any]) -> Parser:

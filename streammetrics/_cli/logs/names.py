@@ -16,6 +16,14 @@ _SPACING = re.compile(r"[\s_\ufeff]+")
 _MOST_LISTED = 100
 
 
+class OptionalName(str):
+    """The name of a column that a log may lack, and which is then null throughout. These follow the other names."""
+
+
+def all_found(names: Sequence[str], found: Container[str]) -> bool:
+    return all(name in found or isinstance(name, OptionalName) for name in names)
+
+
 def fold(name: str) -> str:
     # numpy's savetxt puts "# " before the header.
     return _SPACING.sub("", unicodedata.normalize("NFKC", name)).casefold().lstrip("#")
@@ -50,16 +58,16 @@ def locate(
 
 def resolve(
     names: Sequence[str], existing: Sequence[str], nesting: Container[int] | None = None
-) -> list[tuple[int, str]]:
-    """The one position of each name, and the rest of the name."""
+) -> dict[str, tuple[int, str]]:
+    """The one position of each name that is there, and the rest of the name."""
     found = locate(names, existing, nesting)
-    if len(found) < len(names):
+    if not all_found(names, found):
         raise unknown_column(names, existing, nesting)
     for name, (positions, _) in found.items():
         if len(positions) > 1:
             twins = brief([existing[position] for position in positions])
             raise LogError(f"{brief(name)} could mean any of the columns {twins}. Rename one of them")
-    return [(positions[0], rest) for positions, rest in found.values()]
+    return {name: (positions[0], rest) for name, (positions, rest) in found.items()}
 
 
 def unknown_column(names: Sequence[str], existing: Sequence[str], nesting: Container[int] | None = None) -> LogError:

@@ -23,7 +23,7 @@ def read_parquet(file: IO[bytes], names: list[str], block_cells: int) -> Iterato
     try:
         scan = pl.scan_parquet(file)
         fields = list(fields_in(scan.collect_schema()))
-        found = dict(zip(names, resolve(names, list(map(spelled, fields))), strict=True))
+        found = resolve(names, list(map(spelled, fields)))
         paths = {name: fields[position] for name, (position, _) in found.items()}
         total = scan.select(pl.len()).collect().item()
         scan = scan.select(pl.selectors.by_name(list(dict.fromkeys(path[0] for path in paths.values()))))
@@ -41,7 +41,7 @@ def read_parquet(file: IO[bytes], names: list[str], block_cells: int) -> Iterato
                 break
             for frame in frames.iter_slices(length):
                 lines = np.arange(start, start + len(frame))
-                yield Block(columns(frame), lines, inside=inside, unit="row"), len(frame) / total
+                yield Block(columns(frame), lines, inside=inside, unit="row").with_all(names), len(frame) / total
                 start += len(frame)
         if start != total + 1:
             raise LogError(f"it is not a whole Parquet file (it claims {total:,} rows and holds {start - 1:,})")

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics._cli.logs.block import FEWEST_TO_JUDGE, BadRow, Block, LogError
-from streammetrics._cli.logs.names import DEEPEST_PATH, fold, locate, resolve, unknown_column
+from streammetrics._cli.logs.names import DEEPEST_PATH, OptionalName, fold, locate, resolve, unknown_column
 from streammetrics._cli.logs.nested import Steps, column_at, opened, spelled
 from streammetrics._cli.logs.where import Where
 from streammetrics._errors import brief
@@ -57,10 +57,12 @@ class Selection:
         for cell in (cell for start in range(0, len(cells), 100) for cell in cells.slice(start, 100).to_list()):
             if found := {spelled(path): path for path in _paths_towards(name, cell, (above,))}:
                 if locate([name], list(found), nesting=()):
-                    ((position, _),) = resolve([name], list(found), nesting=())
+                    position, _ = resolve([name], list(found), nesting=())[name]
                     self.paths[name] = list(found.values())[position][1:]
                     return self.paths[name]
                 paths |= found
+        if isinstance(name, OptionalName):
+            return None
         problem = unknown_column([name], [each for each in paths if each != above], nesting=())
         if paths.keys() == {above}:
             problem = LogError(f"there is no column {brief(name)}, since {brief(above)} does not hold JSON")
