@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streammetrics._declarations.metric import Snapshot
 from streammetrics._inputs.keys import Key

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from streammetrics._inputs.containers import as_array
 from streammetrics._inputs.rules import LARGEST
 from streammetrics._results.result import Result
 from streammetrics._statistics.sums import Sums
+
+#: The interval of a mean, from it, the mean square, the effective number of rows and the level.
+OfMean: TypeAlias = Callable[[float, float, float, float], Interval]
 
 
 def derived(function: Callable[[Result], Any], **options: Any) -> Metric:
@@ -36,21 +39,23 @@ def summed(name: str, recipe: Recipe, signed: bool = False) -> Need:
     )
 
 
-def row_mean(name: str, recipe: Recipe, signed: bool = False, **options: Any) -> Metric:
+def row_mean(name: str, recipe: Recipe, signed: bool = False, method: OfMean | None = None, **options: Any) -> Metric:
     """The weighted mean of a value for each row, averaged over outputs. By default it is a loss."""
+    of_mean = method or (intervals.of_signed if signed else intervals.of_loss)
+    limits = options.pop("limits", ANY if signed else MAGNITUDE)
 
     def interval(s: Snapshot, level: float) -> Interval:
-        size, method = s.totals.effective_rows, intervals.of_signed if signed else intervals.of_loss
         means = (s.read(name) / s.totals.weight).T.tolist()
-        return intervals.mean_of([method(mean, square, size, level) for mean, square in means])
+        return intervals.mean_of([of_mean(mean, square, s.totals.effective_rows, level) for mean, square in means])
 
     return Metric(
-        lambda s: float(s.read(name)[0].mean()) / s.totals.weight,
+        # The weight is summed apart from the values, so a mean of ones could round above 1.
+        lambda s: min(float(s.read(name)[0].mean()) / s.totals.weight, limits[1]),
         (summed(name, recipe, signed),),
         interval,
         part=None if signed else lambda s, output: float(s.read(name)[0, output]) / s.totals.weight,
         better=LOWER,
-        limits=ANY if signed else MAGNITUDE,
+        limits=limits,
     )._replace(**options)
 
 
@@ -90,7 +95,12 @@ class RowMean(UserMetric):
         return row_mean(f"user:{self.name}", self._values, signed=True, better=self._stored()[2])
 
     def _values(self, columns: Columns) -> np.ndarray:
-        arguments = [column.view() for column in columns.task.function_arguments(columns)]
+        values = np.empty(len(columns["row"]))
+        for rows, arguments in columns.task.function_pieces(columns):
+            values[rows] = self._call([argument.view() for argument in arguments], columns["row"][rows])
+        return values
+
+    def _call(self, arguments: list[np.ndarray], row_numbers: np.ndarray) -> np.ndarray:
         for argument in arguments:
             argument.flags.writeable = False  # they may be the caller's own arrays
         rows, what = len(arguments[0]), f"the function of {self.name!r}"
@@ -106,5 +116,5 @@ class RowMean(UserMetric):
         if not (allowed := np.abs(values) <= LARGEST).all():
             position = int(allowed.argmin())
             problem = "its values must be finite and within ±1e100"
-            raise bad_row(what, int(columns["row"][position // values.shape[1]]), values.item(position), problem)
+            raise bad_row(what, int(row_numbers[position // values.shape[1]]), values.item(position), problem)
         return values.mean(axis=1) if values.shape[1] > 1 else values.reshape(-1)

@@ -127,6 +127,9 @@ class Statistic(ABC):
         """With room for `classes` learned labels, of which number `c` has become `positions[c]`."""
         return self
 
+    def expect(self, merges: int) -> None:  # noqa: B027
+        """From now on, one that must grow for a merge makes room for this many like it."""
+
     def prepare_for(self, parent: Self, slots: int = 1) -> None:  # noqa: B027
         """Learn what helps from the statistic whose first slots will receive this one's."""
 
@@ -140,7 +143,7 @@ class BaseStatistic(Statistic):
     def direct_kernel(self) -> tuple[Any, ...]:
         """A kernel that checks a task's flat inputs as it adds them to the first slot, and its further arguments.
 
-        It returns False, and changes nothing, on any doubt.
+        It takes the last input first, since a truth may be absent. On any doubt it changes nothing and returns False.
         """
         raise NotImplementedError
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import socket
 import sqlite3
 import threading
@@ -14,11 +15,13 @@ import pytest
 
 import streammetrics as sm
 from streammetrics._serving import shared as shared_module
+from streammetrics._serving.connection import Connection
+from streammetrics._serving.contents import RECEIPT_HORIZON
 from streammetrics._serving.reading import StoreReader, is_store
 from streammetrics._serving.stores import open_store
 from streammetrics._serving.stores import redis as redis_store
 from streammetrics._serving.stores import sqlite as sqlite_store
-from streammetrics._serving.stores.interface import RECEIPT_HORIZON, BusyError, StoreError
+from streammetrics._serving.stores.interface import BusyError, StoreError
 from streammetrics.prometheus import Collector
 from tests.serving.layout_1.write import dump_redis
 from tests.serving.servers import RedisServer, eventually, free_port
@@ -112,12 +115,14 @@ def test_a_reply_lost_on_the_wire_counts_once(empty_redis, share):
 
 
 def test_a_redis_writer_that_outlives_its_turn_cannot_overwrite_another(empty_redis, share):
-    shared, slow = share(sm.Binary(), empty_redis.url), open_store(empty_redis.url, create=True)
-    with pytest.raises(BusyError), slow.write("model", "slow", time.time()) as transaction:
+    shared, slow = share(sm.Binary(), empty_redis.url), Connection(open_store(empty_redis.url, create=True), "model")
+    with pytest.raises(BusyError), slow.write("") as (transaction, contents):
         shared.update_one(1, 1)
         shared.flush()  # waits for the turn to lapse, as it would if the other writer had been killed
-        transaction.commit(transaction.state, 1)
+        transaction.commit(contents.changes())
     assert stored(empty_redis.url) == 1
+    with slow.write(""):
+        assert empty_redis.client.pttl("streammetrics:{model}:turn") > 4000  # long enough for it, this time
 
 
 def test_a_locked_file_blocks_neither_updates_nor_reads(tmp_path, share):
@@ -137,7 +142,7 @@ def test_a_locked_file_blocks_neither_updates_nor_reads(tmp_path, share):
 def test_a_full_file_loses_nothing(tmp_path, share):
     path = str(tmp_path / "metrics.db")
     shared = share(sm.Binary("scores"), path)
-    shared._writer.store._db.execute("PRAGMA max_page_count = 1")  # no more pages than it has
+    shared._writer.connection.store._db.execute("PRAGMA max_page_count = 1")  # no more pages than it has
     shared.update(np.arange(5000) % 2, np.arange(5000))
     with pytest.raises(OSError, match="full"):
         shared.flush()
@@ -154,6 +159,61 @@ def test_a_full_redis_loses_nothing(own_redis, share):
             shared.flush()
         own_redis.client.config_set("maxmemory", 0)
     assert stored(own_redis.url) == 3
+
+
+def test_a_state_larger_than_redis_takes_in_one_value(own_redis, share):
+    own_redis.client.config_set("proto-max-bulk-len", "1mb")
+    with share(sm.Binary("scores", max_bins=2**17), own_redis.url) as shared:
+        shared.update(np.arange(100_000) % 2, np.arange(100_000))
+    assert len(shared.snapshot().to_bytes()) > 2e6 and stored(own_redis.url) == 100_000
+
+
+def test_a_url_that_asks_for_decoded_replies(empty_redis, share):
+    url = f"{empty_redis.url}?decode_responses=True&encoding=ascii"
+    with share(sm.Binary(), url, "é") as shared:
+        add_three_rows(shared, "a")
+    assert (shared.compute().count, StoreReader(url).names()) == (3, ["é"])
+
+
+def test_sqlite_checkpoints_only_while_no_writer_can_commit(path, share, monkeypatch):
+    """Before 3.51.3, a commit at the start of another connection's checkpoint can be lost."""
+    connect, rival_could_write = sqlite3.connect, []
+
+    def on_statement(statement):
+        if "wal_checkpoint" in statement:
+            with contextlib.closing(connect(path, timeout=0)) as rival, contextlib.suppress(sqlite3.OperationalError):
+                rival_could_write.append(False)
+                rival.execute("BEGIN IMMEDIATE")
+                rival_could_write.append(True)
+
+    def traced(*arguments, **options):
+        (db := connect(*arguments, **options)).set_trace_callback(on_statement)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    shared, sizes = share(sm.Multiclass(300), path), []
+    for _ in range(20):  # each writes 720 kB, and compacts as much
+        checkpoints, before = len(rival_could_write), os.path.getsize(path)
+        shared.update_one(1, 1)
+        shared.flush()
+        sizes.append(os.path.getsize(f"{path}-wal"))
+        assert len(rival_could_write) > checkpoints or os.path.getsize(path) == before
+    assert len(rival_could_write) > 3 and not any(rival_could_write)
+    assert max(sizes) < 6e6 and stored(path) == 20
+
+
+def test_a_slow_store_says_so_in_the_log_and_to_every_worker(path, share, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "streammetrics")
+    monkeypatch.setattr("streammetrics._serving.flusher._SLOW_SECONDS", 0.05)
+    slow, other = share(sm.Binary(), path, flush_interval="1ms"), share(sm.Binary(), path)
+    commit = (transaction := sqlite_store._Transaction).commit
+    with monkeypatch.context() as patch:
+        patch.setattr(transaction, "commit", lambda *arguments: time.sleep(0.1) or commit(*arguments))
+        eventually(lambda: slow.update_one(1, 1) or "cannot keep up" in caplog.text)
+    eventually(lambda: "keeps up again" in caplog.text)
+    series = {family.name: family.samples[0].value for family in Collector(other).collect()}
+    assert series["model_flush_lag_seconds"] >= 0.1 and series["model_store_up"] == 1
+    assert caplog.text.count("cannot keep up") == 1
 
 
 def test_an_outage_is_logged_and_ridden_out(own_redis, share, caplog):
@@ -261,12 +321,13 @@ def test_the_store_grows_with_neither_rows_nor_restarts(store, share, request, m
 
 
 def test_a_killed_writers_receipt_goes_after_the_horizon(store):
-    opened, receipts = open_store(store, create=True), []
+    connection, receipts = Connection(open_store(store, create=True), "model"), []
     for writer, now in (("killed", 0), ("live", RECEIPT_HORIZON - 1), ("live", RECEIPT_HORIZON + 1)):
-        with opened.write("model", writer, now) as transaction:
-            transaction.commit(None, 5)
-        receipts.append(opened.read("model", "killed", now).receipt)
-    opened.disconnect()
+        with connection.write("") as (transaction, contents):
+            contents.set_receipt(writer, 5, now)
+            transaction.commit(contents.changes())
+        receipts.append(connection.read("").receipt("killed"))
+    connection.disconnect()
     assert receipts == [5, 5, 0]
 
 
