@@ -35,7 +35,7 @@ _RECOVERY_CHANCE = 0.005
 _MOST_WITHOUT_ROWS = 10_000
 FIRING, RECOVERED, NO_DATA = "firing", "recovered", "no data"
 #: The verdict on an alert that stands, when a look shows neither that it is breached nor that it is over.
-_UNSURE = "unsure"
+UNSURE = "unsure"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Alert:
 class Occasion(NamedTuple):
     """One look, with what the command line knows of it and an accumulator does not."""
 
-    #: By name. A rule goes to the first that has its metric, and `count` to the last.
+    #: By name. A rule goes to one that has its metric, and `count` to the last.
     sources: Mapping[str, Any]
     #: `pending`, and any other count that the sources do not know.
     counts: Mapping[str, int] = {}
@@ -102,6 +102,7 @@ class Alerts:
         scopes = None if reference is None else _look(reference, None).spans[0]
         self._references = {rule: _references(rule, scopes) for rule in self._rules if rule.follows_reference}
         self._standing: dict[tuple[AlertRule, Key], Alert] = {}
+        #: By the source's name and the metric's, and by group.
         self._variations: dict[tuple[str, Key], Variation] = {}
         #: From the look before: the groups, each source's last complete pane, and for want of panes its values.
         self._groups: set[Key] = set()
@@ -127,7 +128,7 @@ class Alerts:
             name: _look(source, names, self._last_panes.get(name), occasion.ungrouped)
             for name, source in occasion.sources.items()
         }
-        places = {rule: _place(looks, rule.metric) for rule in self._rules}
+        places = {rule: _place(looks, rule) for rule in self._rules}
         measured = {
             name: dict.fromkeys(key for place, key in places.values() if place == name and key not in COUNTS)
             for name in looks
@@ -148,7 +149,8 @@ class Alerts:
                 else:  # half of the chance goes to all rows together, and the groups share the rest
                     share = 1 if len(whole) == 1 else 2 if group is None else 2 * (len(whole) - 1)
                     chance = self._false_alarm / (tests * look.tests * share)
-                    verdicts.append(self._of_metric(rule, key, group, look, chance))
+                    variation = self._variations.get((name + key, group), Variation())
+                    verdicts.append(self._of_metric(rule, key, group, look, chance, variation))
         for name, keys in measured.items():
             self._learn_from_looks(name, occasion.sources[name], looks[name], keys)
         if len(measured) == len(looks):
@@ -170,11 +172,12 @@ class Alerts:
         told = state == FIRING or (rule, group) in self._standing
         return Alert(str(rule), group, state, key, value, None, limit, rows) if told else None
 
-    def _of_metric(self, rule: AlertRule, key: str, group: Key, look: Look, chance: float) -> Alert | None:
+    def _of_metric(
+        self, rule: AlertRule, key: str, group: Key, look: Look, chance: float, variation: Variation
+    ) -> Alert | None:
         """None if it is not firing, and was not."""
         spans = [span[group] for span in look.spans if group in span]
         (limit, reference), standing = self._limit(rule, group), self._standing.get((rule, group))
-        variation = self._variations.get((key, group), Variation())
 
         def alert(state: str, s: Snapshot) -> Alert:
             method = method_of(s, key)
@@ -196,12 +199,12 @@ class Alerts:
         if standing is None:
             return None
         back = not breaching and is_past(spans[0], key, limit, -rule.direction, _RECOVERY_CHANCE, variation)
-        return alert(RECOVERED if back else _UNSURE, spans[0])
+        return alert(RECOVERED if back else UNSURE, spans[0])
 
     def _note(self, alert: Alert) -> Iterator[Alert]:
         place = AlertRule.parse(alert.rule), alert.group
         before = self._standing.get(place)
-        if alert.state == _UNSURE:
+        if alert.state == UNSURE:
             if before is not None and before.state == FIRING:
                 self._standing[place] = dataclasses.replace(alert, state=FIRING)
             return
@@ -221,7 +224,8 @@ class Alerts:
         for pane in look.new_panes:
             for group, s in pane.items():
                 for key in keys:
-                    self._variation(key, group).add(s.value(key), s.totals.effective_rows, look.spans[0][group], key)
+                    variation = self._variation(name + key, group)
+                    variation.add(s.value(key), s.totals.effective_rows, look.spans[0][group], key)
         self._last_panes[name] = look.last_complete
 
     def _learn_from_looks(self, name: str, source: Any, look: Look, keys: Iterable[str]) -> None:
@@ -237,7 +241,7 @@ class Alerts:
                 if rows > had > 0:
                     value, rows = (value * rows - before * had) / (rows - had), rows - had
                 if (value, rows) != (before, had):
-                    self._variation(key, group).add(value, rows, s, key)
+                    self._variation(name + key, group).add(value, rows, s, key)
         if not isinstance(source, Result | Look):
             self._totals[name] = weakref.ref(source), totals
 
@@ -302,6 +306,11 @@ def check_with(alerts: Alerts, occasion: Occasion) -> list[Alert]:
         return settle(alerts, verdicts_on(alerts, occasion))
 
 
+def limit_of(alerts: Alerts, rule: AlertRule) -> float:
+    """For all rows together."""
+    return alerts._limit(rule, None)[0]
+
+
 def alert_to_json(alert: Alert) -> list[Any]:
     def plain(value: Any) -> Any:
         return str(value) if isinstance(value, float) and not math.isfinite(value) else key_to_json(value)
@@ -328,12 +337,15 @@ def _key(task: Task, name: str) -> str:
     return key
 
 
-def _place(looks: Mapping[str, Look], metric: str) -> tuple[str, str]:
-    """The source that a rule goes to, and its key there."""
+def _place(looks: Mapping[str, Look], rule: AlertRule) -> tuple[str, str]:
+    """The source that a rule goes to, and its key there. Of two with the metric, the one where a breach is bad."""
     tasks = {name: look.spans[0][None].task for name, look in looks.items()}
-    order = list(tasks)[::-1] if metric.lower() == "count" else list(tasks)
-    name = next((name for name in order if _spelling(tasks[name], metric)), order[0])
-    return name, _key(tasks[name], metric)
+    keys = {name: key for name, task in tasks.items() if (key := _spelling(task, rule.metric))}
+    if not keys or rule.metric.lower() in COUNTS:
+        name = list(tasks)[-1 if rule.metric.lower() == "count" else 0]
+    else:
+        name = min(keys, key=lambda name: tasks[name].metrics[keys[name]].better * rule.direction)
+    return name, _key(tasks[name], rule.metric)
 
 
 def _look(source: Any, names: list[str] | None, last_pane: int | None = None, ungrouped: Key = None) -> Look:

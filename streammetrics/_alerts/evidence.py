@@ -73,7 +73,7 @@ def is_past(
     """
     metric, value, rows = s.task.metrics[key], s.value(key), s.totals.effective_rows
     quantile, gap = normal_quantile(1 - 2 * max(chance, 1e-15)), abs(value - limit)
-    if metric.extreme or math.isinf(value):
+    if metric.extreme or math.isinf(value) or not metric.limits[0] <= limit <= metric.limits[1]:
         return True
     if method_of(s, key) is None:  # the panes may still tell how much it varies
         known = variation.count >= _FEWEST_PANES
@@ -90,4 +90,6 @@ def is_past(
     independent = at * (1 - at) / (end * (1 - end)) * error * error * rows
     size = at * (1 - at) * span * span / (variation.beside(independent) / rows + limit_error**2)
     divergence = sum(p * math.log(p / q) for p, q in ((share, at), (1 - share, 1 - at)) if p > 0)
+    if share in (0, 1):  # where the chance is known exactly, and for a few rows is far more than a normal tail says
+        return size * divergence >= -math.log(max(chance, 1e-15))
     return 2 * size * divergence >= quantile * quantile

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streammetrics._cli.alerts import interval
 from streammetrics._cli.monitor import Monitor
-from streammetrics._cli.report import Report
+from streammetrics._cli.report import Report, interval
+from streammetrics._cli.tracks import MEASURED
 from streammetrics._cli.values.labels import folded
 from streammetrics._errors import brief
 from streammetrics._inputs.keys import Label
@@ -30,7 +30,10 @@ def reversed_scores(monitor: Monitor, report: Report) -> Iterator[str]:
 def doubts(monitor: Monitor, report: Report) -> Iterator[str]:
     job, result = monitor.job, report.result
     yield from reversed_scores(monitor, report)
-    if not result.count:
+    if report.drift is not None and report.drift.count and not result.count:
+        if job.true and not job.id and not monitor.tracks[MEASURED].position:
+            yield f"no row has a label in {brief(job.true)}, so there are only drift and estimates"
+    elif not result.count:
         left_out = monitor.interpreter.selections["log"].rows_left_out
         yield "no rows were counted" + (f", and --where left out {left_out:,}" if left_out else "")
     elif job.profile.truth == "class" and monitor.interpreter.labels.learning:
@@ -41,7 +44,7 @@ def doubts(monitor: Monitor, report: Report) -> Iterator[str]:
     if report.join and report.join["expired"]:
         yield f"{report.join['expired']:,} rows were dropped unmatched to stay within --max-pending"
     spellings: dict[Label, str] = {}
-    for name in report.groups:
+    for name in report.drift_groups or report.groups:
         if (other := spellings.setdefault(folded(name), name)) != name:
             yield f"{brief(other)} and {brief(name)} count as two groups, though they differ only in spelling"
             break

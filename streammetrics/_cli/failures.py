@@ -24,6 +24,8 @@ _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\bn_features=": "--n-features",
     r", and its k in top_k=": "",
     r" or a timedelta": "",
+    r"Raise max_bins, or read bounds\(\)": "Raise --max-bins",
+    r"needs reference=: .*": "needs --reference, with labelled rows, in `eval` or `watch`",
 }
 
 
@@ -49,6 +51,15 @@ def _message(error: Exception) -> str:
     message = str(error)
     if isinstance(error, OSError) and error.filename is not None:
         message = f"{error.filename}: {error.strerror}"
+    return "\n".join(map(plain, _in_flags(message).split("\n")))
+
+
+def warning_in_flags(message: str) -> str:
+    """Errors often quote a log's columns, which may have these names. The library's warnings never do."""
+    return re.sub(r"\by_pred(_a)?\b", "--pred", _in_flags(message).replace("y_pred_b", "--versus"))
+
+
+def _in_flags(message: str) -> str:
     for python, flag in _AS_FLAGS.items():
         message = re.sub(python, flag, message)
-    return "\n".join(map(plain, message.split("\n")))
+    return message

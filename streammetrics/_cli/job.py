@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 
 import streammetrics as sm
 from streammetrics._cli.boundaries import CALENDAR_UNITS, Boundaries, CalendarPeriods, EvenPeriods
+from streammetrics._cli.logs.names import OptionalName
 from streammetrics._cli.tasks import TASKS, TaskProfile
 from streammetrics._cli.values.column_names import check_order, spellings
 from streammetrics._cli.values.labels import as_label
@@ -20,13 +21,15 @@ from streammetrics._errors import InputError, brief
 from streammetrics._inputs.keys import Label
 from streammetrics._inputs.times import duration
 
+_PARTS_FOR_CLUSTERS = 32
+
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     """The options that a saved state depends on. Each field is named after its flag."""
 
     task: str
-    true: str
+    true: str | None
     pred: tuple[str, ...]
     input: str | None
     labels: tuple[str, ...]
@@ -45,6 +48,10 @@ class Job:
     label_id: str | None = None
     #: Only where it decides the periods. Otherwise it is a flag for reading, and may change between runs.
     timezone: str | None = None
+    versus: tuple[str, ...] = ()
+    cluster: str | None = None
+    #: Only whether there is one, since its file may move.
+    reference: bool = False
 
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any]) -> Job:
@@ -54,6 +61,7 @@ class Job:
         }
         if given["every"] not in CALENDAR_UNITS:
             given["timezone"] = None
+        given["reference"] = bool(given.get("reference"))
         given.update((name, tuple(value)) for name, value in given.items() if isinstance(value, list))
         return cls(**given)
 
@@ -76,6 +84,10 @@ class Job:
             if self.kind == "labels" and self.profile.truth != "set":
                 raise InputError("--pred takes several columns only when they are the scores of classes")
             self.check_columns("--pred", self.pred)
+        if self.versus and len(self.versus) != len(self.pred):
+            raise InputError(f"--versus must name as many columns as --pred does: {len(self.pred)}")
+        if len(self.versus) > 1:
+            self.check_columns("--versus", self.versus)
         if self.every and self.window and self.span is None:
             raise InputError("--every goes with a --window of time, not one of rows")
 
@@ -102,6 +114,8 @@ class Job:
     @functools.cached_property
     def true_columns(self) -> tuple[str, ...]:
         """A set of labels may be a column for each. Any other --true is one name, commas and all."""
+        if self.true is None:
+            return ()
         several = self.profile.truth == "set" and next(
             csv.reader([self.true.replace("\n", " ")], skipinitialspace=True)
         )
@@ -151,21 +165,32 @@ class Job:
     def columns(self, *, truth: bool = True, predictions: bool = True) -> list[str]:
         """The columns to read. With --labels-from, the truth is in one log and the rest in the other."""
         deciding = [condition.partition("=")[0] for condition in self.where if predictions]
-        rest = (*self.pred, self.weight, *self.group, self.time) if predictions else ()
-        names = (*deciding, *(self.true_columns if truth else ()), *rest, self.id_column(predictions))
+        rest = (*self.pred, *self.versus, self.weight, self.cluster, *self.group, self.time) if predictions else ()
+        truths = self.true_columns if truth else ()
+        needed, optional = ((), map(OptionalName, truths)) if self.reference and predictions else (truths, ())
+        names = (*deciding, *needed, *rest, self.id_column(predictions), *optional)
         return list(dict.fromkeys(name for name in names if name))
 
     def id_column(self, predictions: bool) -> str | None:
         return self.id if predictions else self.label_id or self.id
 
     def accumulator(self, classes: list[Label], *, windowed: bool = True) -> sm.Accumulator:
-        common: dict[str, Any] = {"metrics": list(self.metrics) or None}
+        common: dict[str, Any] = {"metrics": list(self.metrics) or None, "window": self._window(windowed)}
         common |= {"max_groups": self.max_groups, "max_bins": self.max_bins}
-        if windowed and self.window:
-            span = self.span
-            clock: Any = "event" if self.time else "wall"
-            common["window"] = sm.RowWindow(int(self.window)) if span is None else sm.TimeWindow(span, clock=clock)
-        return self.profile.build(self, classes, common)
+        return self.profile.build(self, classes, common | {"replicates": self.cluster and _PARTS_FOR_CLUSTERS})
+
+    def comparison(self, classes: list[Label], *, windowed: bool = True) -> sm.Accumulator:
+        return sm.Comparison(dataclasses.replace(self, cluster=None).accumulator(classes, windowed=windowed))
+
+    def drift(self, reference: sm.Accumulator, *, windowed: bool = True) -> sm.Accumulator:
+        return sm.Drift(reference, window=self._window(windowed), max_groups=self.max_groups)
+
+    def _window(self, windowed: bool) -> sm.RowWindow | sm.TimeWindow | None:
+        if not (windowed and self.window):
+            return None
+        if self.span is None:
+            return sm.RowWindow(int(self.window))
+        return sm.TimeWindow(self.span, clock="event" if self.time else "wall")
 
 
 def _rows(window: str) -> bool:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 import streammetrics as sm
-from streammetrics._cli.alerts import Rule
+from streammetrics._alerts.rules import AlertRule
+from streammetrics._cli.baseline import Baseline
 from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import LateLabels
 from streammetrics._cli.logs.block import BadRow, Block, LogError
 from streammetrics._cli.periods import Periods, Trend
 from streammetrics._cli.report import Report, named_groups, stretch
 from streammetrics._cli.shelf import Shelf
-from streammetrics._cli.values.interpreter import Arrays, Interpreter, Spelling, take
+from streammetrics._cli.tracks import ARGUMENTS, DRIFT, MEASURED, VERSUS, Track
+from streammetrics._cli.values.interpreter import Arrays, Interpreter, Spelling, in_log_order, take
 from streammetrics._errors import InputError
 from streammetrics._serving.join import JoinStatus, Limits
 from streammetrics._serving.memory import MemoryJoin
@@ -33,7 +37,7 @@ class Policy:
     """The options that may change between one run of `watch` and the next."""
 
     spelling: Spelling
-    rules: tuple[Rule, ...]
+    rules: tuple[AlertRule, ...]
     skip_bad: bool
     limits: Limits
     charts: bool
@@ -41,10 +45,11 @@ class Policy:
 
 
 class Monitor:
-    def __init__(self, job: Job, policy: Policy, warn: Callable[[str], None]) -> None:
+    def __init__(self, job: Job, policy: Policy, warn: Callable[[str], None], baseline: Baseline | None = None) -> None:
         self.job, self.policy, self._warn = job, policy, warn
+        self.baseline = baseline or Baseline(None, {}, None)
         self.interpreter = Interpreter(job, policy.spelling, live=policy.live)
-        self.skipped = self.position = 0
+        self.skipped = 0
         self.newest = -math.inf
         self._warnings, self._warnings_since = 0, time.monotonic()
         self._told: set[str] = set()
@@ -53,6 +58,7 @@ class Monitor:
         self.join_status: JoinStatus | None = None
         if job.id:
             optional = {"sample_weight": job.weight, "group": job.group, "time": job.time or policy.live}
+            optional |= {"versus": job.versus, "cluster": job.cluster}
             fields = ["line", "y_pred", *(name for name, used in optional.items() if used)]
             self.late_labels = LateLabels(fields, MemoryJoin(policy.limits))
         self.begin()
@@ -61,34 +67,55 @@ class Monitor:
         """Make the empty accumulators, for the classes that are known by now."""
         job = self.job
         classes = self.interpreter.fixed_classes
-        self.total = job.accumulator(classes)
-        self.template = job.accumulator(classes, windowed=False)
-        boundaries = job.boundaries
-        shelf = None if self.policy.live else Shelf()  # `watch` keeps few periods, and saves them often
-        self.periods = Periods(self.template, boundaries, job.span, shelf) if boundaries else None
-        timed = bool(job.time) or self.policy.live
-        self.trend = Trend(self.template, timed=timed) if self.policy.charts and not boundaries else None
+        makers = {MEASURED: functools.partial(job.accumulator, classes)}
+        if job.versus:
+            makers[VERSUS] = functools.partial(job.comparison, classes)
+        if self.baseline.spread is not None:
+            makers[DRIFT] = functools.partial(job.drift, self.baseline.spread)
+        self.tracks = {name: self._track(make, charted=name != VERSUS) for name, make in makers.items()}
         # The page's curves need a sketch for each class, which is not among the default metrics.
         self.curves = None
         ranked = job.scores_each_class and len(classes) <= _MOST_CURVES
         if ranked and self.policy.charts and not self.policy.live:
             self.curves = dataclasses.replace(job, metrics=("roc_auc_macro",)).accumulator(classes)
 
+    def _track(self, make: Callable[..., sm.Accumulator], *, charted: bool) -> Track:
+        job, live, template = self.job, self.policy.live, make(windowed=False)
+        if boundaries := job.boundaries:
+            shelf = None if live else Shelf()  # `watch` keeps few periods, and saves them often
+            return Track(make(), Periods(template, boundaries, job.span, shelf), None)
+        trend = Trend(template, timed=bool(job.time) or live) if charted and self.policy.charts else None
+        return Track(make(), None, trend)
+
+    @property
+    def total(self) -> sm.Accumulator:
+        return self.tracks[MEASURED].total
+
+    @property
+    def trend(self) -> Trend | None:
+        return self.tracks[MEASURED].trend
+
+    @property
+    def _widest(self) -> Track:
+        """The track that every row goes to."""
+        return self.tracks.get(DRIFT, self.tracks[MEASURED])
+
+    @property
+    def periods(self) -> Periods | None:
+        return self._widest.periods
+
+    @property
+    def position(self) -> int:
+        return self._widest.position
+
     def add(self, block: Block, *, labels: bool = False) -> None:
         """Count a block of the log or, if `labels`, of the log of labels."""
-        truth = labels or not self.job.id
-        for part in self.interpreter.rows_in(block, truth=truth, predictions=not labels):
-            classes = self.interpreter.fixed_classes
-            if truth and not self.position:
-                self.interpreter.respell_classes(part)
-            batch = self.interpreter.convert(part, truth=truth, predictions=not labels)
-            if self.interpreter.fixed_classes != classes:
-                self.begin()
+        parts = self.interpreter.rows_in(block, predictions=not labels)
+        batches = (self._convert(part, truth, not labels) for part, truth in parts)
+        for batch in in_log_order(list(batches)) if DRIFT in self.tracks else batches:
             if self.policy.live and not labels and "time" not in batch:
                 batch["time"] = np.full(len(batch["line"]), time.time())
-            if self.late_labels and len(batch["line"]):
-                batch = self.late_labels.add(batch, self._join_clock())
-            self._count(batch, block)
+            self.count(batch, block)
         self._deal_with_rejects(block)
         for line, text in block.doubts[:_MOST_WARNINGS]:
             self.warn_once(text, f"{block.place(line)}: ")
@@ -102,39 +129,58 @@ class Monitor:
         """A finished log does not say when its labels came, so no time passes while it is read."""
         return time.time() if self.policy.live else 0.0
 
-    def _count(self, batch: Arrays, block: Block) -> None:
-        while len(batch["line"]):
-            arguments = self._arguments(batch)
+    def _convert(self, part: Block, truth: bool, predictions: bool) -> Arrays:
+        classes = self.interpreter.fixed_classes
+        if truth and not self.position:
+            self.interpreter.respell_classes(part)
+        batch = self.interpreter.convert(part, truth=truth, predictions=predictions)
+        if self.interpreter.fixed_classes != classes:
+            self.begin()
+        return batch
+
+    def count(self, batch: Arrays, block: Block) -> None:
+        """Give each track the rows that it can use."""
+        if DRIFT in self.tracks and "y_pred" in batch:
+            batch = self._feed(DRIFT, batch, block)
+        if self.late_labels and len(batch["line"]):
+            batch = self.late_labels.add(batch, self._join_clock())
+        if "y_true" in batch:
+            batch = self._feed(MEASURED, take(batch, batch["labelled"]) if "labelled" in batch else batch, block)
+            if VERSUS in self.tracks:
+                self._feed(VERSUS, batch, block)
+
+    def _feed(self, name: str, batch: Arrays, block: Block) -> Arrays:
+        """Returns the rows that there was room for."""
+        track = self.tracks[name]
+        while count := len(batch["line"]):
+            arguments = self._arguments(name, batch)
             try:
-                self.total.update(**arguments, time=batch["time"] if self.job.span else None)
+                track.total.update(**arguments, time=batch["time"] if self.job.span else None)
             except InputError as error:
-                batch = take(batch, ~self._reject(batch, block, error))
+                batch = take(batch, ~self._reject(track.total, batch, block, error))
                 continue
-            count = len(batch["line"])
-            times = batch["time"] if "time" in batch else np.arange(self.position, self.position + count)
-            for panes in (self.periods, self.trend):
-                if panes is not None:
-                    panes.add(arguments, times)
-            if self.curves is not None:
+            times = batch["time"] if "time" in batch else np.arange(track.position, track.position + count)
+            track.add_to_panes(arguments, times)
+            if self.curves is not None and name == MEASURED:
                 self.curves.update(**(arguments | {"group": None}), time=times)
-            self.position += count
             self.newest = max(self.newest, float(times.max()))
-            return
+            break
+        return batch
 
-    def _arguments(self, batch: Arrays) -> Arrays:
-        arguments: Arrays = {
-            name: batch[name] for name in ("y_true", "y_pred", "sample_weight", "group") if name in batch
+    def _arguments(self, track: str, batch: Arrays) -> Arrays:
+        coded = ("y_true", "y_pred", "versus") if self.job.kind == "labels" else ("y_true",)
+        decode, classes = self.interpreter.labels.decode, self.job.profile.truth == "class"
+        return {
+            argument: decode(batch[name]) if classes and name in coded else batch[name]
+            for argument, name in ARGUMENTS[track].items()
+            if name in batch
         }
-        if self.job.profile.truth == "class":
-            for name in ("y_true", "y_pred") if self.job.kind == "labels" else ("y_true",):
-                arguments[name] = self.interpreter.labels.decode(arguments[name])
-        return arguments
 
-    def _reject(self, batch: Arrays, block: Block, error: InputError) -> np.ndarray:
+    def _reject(self, total: sm.Accumulator, batch: Arrays, block: Block, error: InputError) -> np.ndarray:
         """The rows that the accumulator has no room for. The converter has caught every other fault."""
         if error.argument != "group":
             raise error
-        known = set(self.total.compute_groups())
+        known = set(total.compute_groups())
         arriving = [key for key in dict.fromkeys(batch["group"].tolist()) if key not in known]
         surplus = {*arriving[max(0, self.job.max_groups - len(known)) :], error.value}
         wrong = np.array([key in surplus for key in batch["group"].tolist()])
@@ -159,35 +205,72 @@ class Monitor:
         self._warnings += block.rejects.count
 
     def snapshot(self) -> sm.Accumulator:
-        """A copy of the accumulator, with the bad rows in its `skipped`."""
-        copy = self.total.copy()
+        """A copy of the accumulator, with the bad rows in its `skipped`. Without --true it is the `Drift`."""
+        copy = (self.total if self.job.true else self._widest.total).copy()
         add_skipped(copy, self.skipped)
         return copy
+
+    def sources(self) -> dict[str, sm.Accumulator]:
+        """The accumulators that alerts look at."""
+        names = (MEASURED, DRIFT) if self.job.true else (DRIFT,)
+        return {name: self.tracks[name].total for name in names if name in self.tracks}
 
     def now(self) -> float:
         return self.newest if self.job.time else time.time()
 
+    def keep_newest_periods(self, count: int) -> None:
+        assert self.periods is not None
+        self.periods.keep_newest(count)
+        for track in self.tracks.values():
+            assert track.periods is not None
+            track.periods.drop_before(self.periods.earliest_end)
+
     def report(self) -> Report:
         """On all rows, or on the window."""
-        report = self._report(self.total)
-        span = self.job.span
+        span, now = self.job.span, self.now()
+        timed = span is not None and math.isfinite(now)
+        # Labels may lag behind the predictions, and both must cover the same stretch.
+        moment = now if timed and self.job.time and DRIFT in self.tracks else None
+        report = self._report({name: track.total for name, track in self.tracks.items()}, now=moment)
         if span is not None:
-            report.late = report.result.late
-            if math.isfinite(now := self.now()):
+            report.late = (report.result if report.drift is None else report.drift).late
+            if timed:
                 report.start, report.end = stretch(sm.TimeWindow(span), now)
         return report
 
-    def report_period(self, end: float, *, grouped: bool = True) -> Report:
+    def report_period(self, end: float, *, grouped: bool = True, thorough: bool = False) -> Report:
         assert self.periods is not None
-        start, accumulator = self.periods.ending_at(end)
-        return self._report(accumulator, grouped).covering(start, end, self.periods.boundaries.zone)
+        parts = {name: track.periods.ending_at(end) for name, track in self.tracks.items() if track.periods}
+        report = self._report({name: accumulator for name, (_, accumulator) in parts.items()}, grouped)
+        report.thorough = thorough
+        return report.covering(parts[MEASURED][0], end, self.periods.boundaries.zone)
 
-    def _report(self, accumulator: sm.Accumulator, grouped: bool = True) -> Report:
+    def _report(
+        self, accumulators: dict[str, sm.Accumulator], grouped: bool = True, now: float | None = None
+    ) -> Report:
         job = self.job
         title = job.task.capitalize() + (f", last {job.window}" if job.span else "")
         if job.window and not job.span:
             title += f", last {int(job.window):,} rows"
         if self.late_labels:
             self.join_status = self.late_labels.join.status(self._join_clock())
-        groups = named_groups(accumulator) if job.group and grouped else {}
-        return Report(title, accumulator.compute(), groups, self.skipped, self.policy.rules, join=self.join_status)
+        results: dict[str, Any] = {name: each.compute(now=now) for name, each in accumulators.items()}
+
+        def groups(name: str) -> dict[str, sm.Result]:
+            return named_groups(accumulators[name], now) if job.group and grouped and name in accumulators else {}
+
+        return Report(
+            title,
+            results[MEASURED],
+            groups(MEASURED),
+            self.skipped,
+            self.policy.rules,
+            join=self.join_status,
+            drift=results.get(DRIFT),
+            drift_groups=groups(DRIFT),
+            reference=self.baseline.result,
+            reference_groups=self.baseline.groups,
+            versus=results.get(VERSUS),
+            models=(",".join(job.pred), ",".join(job.versus)),
+            takes_labels=bool(job.true),
+        )

@@ -6,8 +6,10 @@ import codecs
 import contextlib
 import csv
 import os
+import re
 import signal
 import sys
+import urllib.parse
 import zoneinfo
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,7 +18,7 @@ from typing import Any
 import click
 
 from streammetrics import __version__
-from streammetrics._cli.alerts import Rule
+from streammetrics._alerts.rules import AlertRule
 from streammetrics._cli.failures import exit_status
 from streammetrics._cli.tasks import TASKS
 
@@ -61,6 +63,23 @@ def _condition(text: str) -> str:
     return f"{_text(name)}={value.strip()}"
 
 
+def _rule(text: str) -> AlertRule:
+    rule = AlertRule.parse(text)
+    return rule._replace(metric=rule.metric.lower())
+
+
+def _webhook(text: str) -> str:
+    """The messages leave the URL out, since it is often a secret."""
+    parts = urllib.parse.urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("it must be a URL that starts with http:// or https://")
+    if "@" in parts.netloc:
+        raise ValueError("a user and password cannot be in the URL. Use --on-alert with curl")
+    if not re.fullmatch("[!-~]+", text):
+        raise ValueError("spaces and letters outside ASCII must be percent-encoded in a URL")
+    return text
+
+
 def _encoding(name: str) -> str:
     "".encode(name)  # refuses codecs that are not for text
     return codecs.lookup(name).name.removesuffix("-sig")
@@ -98,12 +117,18 @@ def _count(flag: str, default: int, help: str) -> _Decorator:
 
 _MEASURING = (
     _choice("--task", list(TASKS), "What the model predicts.", required=True),
-    _column("--true", "The true label or value. A nested field is a.b[0].c.", required=True),
+    _column("--true", "The true label or value. A nested field is a.b[0].c. Optional with --reference."),
     _list(
         "--pred",
         "COL",
         "The prediction. Scores for several classes are a column each (a,b,c) or one column of lists.",
         required=True,
+    ),
+    _list("--versus", "COL", "A second model's prediction, like --pred, to compare with it on the same rows."),
+    click.option(
+        "--reference",
+        metavar="FILE",
+        help="A saved accumulator or a labelled log. Adds drift from it, and estimates that need no labels.",
     ),
     _choice(
         "--input",
@@ -133,6 +158,7 @@ _MEASURING = (
         help="Keep only the rows with this value. Repeatable: one of the values given for each column.",
     ),
     _column("--weight", "Each row's weight."),
+    _column("--cluster", "Rows with one value here, such as a user's id, count as one in the intervals."),
     _list("--group", "COL", "Also report each value of this column, or each combination of several."),
     _count("--max-groups", 10_000, "Rows of further groups are bad rows."),
     _count("--max-bins", 8192, "Distinct scores kept exactly, in each group and period. Fewer take less memory."),
@@ -171,8 +197,8 @@ _REPORTING = (
         "--alert",
         metavar="'f1<0.8'",
         multiple=True,
-        callback=_parsed(lambda rules: tuple(map(Rule.parse, rules))),
-        help="Fire when the whole 95% interval is past the limit, overall or in a group. Repeatable.",
+        callback=_parsed(lambda rules: tuple(map(_rule, rules))),
+        help="Fire when a metric is past the limit by more than chance, overall or in a group. Repeatable.",
     ),
     click.option("--json", is_flag=True, help="Print one line of JSON for each report."),
     click.option("--report", type=_OUTPUT, metavar="FILE.html", help="Write a page with charts."),
@@ -243,7 +269,7 @@ def evaluate(files: tuple[str, ...], **options: Any) -> None:
     \b
     streammetrics eval log.csv --task binary --true label --pred score --input probabilities
     """
-    _check_outputs([*files, options["labels_from"]], options)
+    _check_outputs([*files, options["labels_from"], options["reference"]], options)
     with exit_status():
         from streammetrics._cli.commands.evaluate import run
 
@@ -255,6 +281,13 @@ def evaluate(files: tuple[str, ...], **options: Any) -> None:
 @_with(*_MEASURING)
 @click.option("--join-ttl", metavar="7d", default="7d", help="How long a row may wait for its match. Default: 7d.")
 @_with(*_REPORTING)
+@click.option(
+    "--on-alert",
+    metavar="COMMAND",
+    callback=_parsed(lambda command: _text(command) and command),
+    help="Run this shell command for each change of an alert, with the change as JSON on its standard input.",
+)
+@click.option("--webhook", metavar="URL", callback=_parsed(_webhook), help="POST each change of an alert, as JSON.")
 @click.option("--state", type=_OUTPUT, metavar="FILE", help="Resume from this file, and keep it up to date.")
 @click.option(
     "--prometheus",
@@ -269,7 +302,7 @@ def watch(file: str, **options: Any) -> None:
     \b
     streammetrics watch log.jsonl --task binary --true label --pred guess --window 15m --alert 'f1<0.8'
     """
-    _check_outputs([file, options["labels_from"]], options)
+    _check_outputs([file, options["labels_from"], options["reference"]], options)
     with exit_status(), _stop_on_signals() as stopped:
         from streammetrics._cli.commands.watch import run
 

@@ -88,15 +88,19 @@ class Periods(Panes):
         self.earliest_end = -math.inf
         self._rows = 0
         self._rows_when_changed: dict[int, int] = {}
+        #: The panes that have had rows since `changed_ends` was last called.
+        self.changed: set[int] = set()
 
     def add(self, arguments: Arrays, seconds: np.ndarray) -> None:
         moments = _milliseconds(seconds)
         starts = self.boundaries.around(moments)[0]
         if self._span:
             starts = np.maximum(starts, self.boundaries.around(moments + self._span)[0] - self._span)
-        if len(np.union1d(starts[1:][np.diff(starts) != 0], [starts[0], *self._starts])) > MOST_PERIODS:
+        touched = np.union1d(starts[1:][np.diff(starts) != 0], starts[:1])
+        if len(np.union1d(touched, self._starts)) > MOST_PERIODS:
             raise InputError(f"the log has more than {MOST_PERIODS:,} periods. Choose a longer --every")
         self._rows += len(starts)
+        self.changed.update(touched.tolist())
         self._update(arguments, starts)
         if self._shelf:
             long_ago = self._rows - max(_IDLE_ROWS, _IDLE_ROWS_PER_PANE * len(self._starts))
@@ -132,14 +136,29 @@ class Periods(Panes):
         ends = np.unique(self.boundaries.around(np.array(self._starts))[1]) / 1000
         return ends[ends >= self.earliest_end].tolist()
 
+    def changed_ends(self) -> set[float]:
+        """Of the reports that have gained rows since the last call."""
+        starts, self.changed = sorted(self.changed), set()
+
+        def gained(stop: int) -> bool:
+            return bisect.bisect_left(starts, self._first(stop)) < bisect.bisect_left(starts, stop)
+
+        return {end for end in self.ends() if gained(round(end * 1000))} if starts else set()
+
+    def end_after(self, end: float) -> float:
+        return int(self.boundaries.around(np.array([round(end * 1000)]))[1][0]) / 1000
+
     def ending_at(self, end: float) -> tuple[float, sm.Accumulator]:
         """When the report that ends at `end` starts, and its accumulator."""
         stop = round(end * 1000)
-        first = stop - self._span if self._span else self._period_start(stop)
+        first = self._first(stop)
         chosen = self._starts[bisect.bisect_left(self._starts, first) : bisect.bisect_left(self._starts, stop)]
         parts = [self._read(start) for start in chosen]
         self._borrowed = {start: part for start, part in zip(chosen, parts, strict=True) if start in self._shelved}
         return first / 1000, parts[0] if len(parts) == 1 else self._template.copy().merge(*parts)
+
+    def _first(self, stop: int) -> int:
+        return stop - self._span if self._span else self._period_start(stop)
 
     def _period_start(self, stop: int) -> int:
         return int(self.boundaries.around(np.array([stop - 1]))[0][0])
@@ -147,8 +166,11 @@ class Periods(Panes):
     def keep_newest(self, count: int) -> None:
         """Drop the panes that the newest `count` periods do not need."""
         ends = self.ends()
-        if len(ends) > count:
-            self.earliest_end = ends[-count]
+        self.drop_before(ends[-count] if len(ends) > count else -math.inf)
+
+    def drop_before(self, end: float) -> None:
+        """Drop the periods that end earlier than this."""
+        self.earliest_end = max(self.earliest_end, end)
         if math.isfinite(self.earliest_end):
             stop = round(self.earliest_end * 1000)
             dropped = bisect.bisect_left(self._starts, min(self._period_start(stop), stop - (self._span or 0)))

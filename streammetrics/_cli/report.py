@@ -10,8 +10,13 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 import streammetrics as sm
-from streammetrics._cli.alerts import Alert, Rule, interval
+from streammetrics._alerts.alerts import limit_of
+from streammetrics._alerts.rules import AlertRule
+from streammetrics._declarations.catalogue import ALIASES
 from streammetrics._inputs.times import EPOCH
+from streammetrics._metrics.drift import CAVEAT, ESTIMATED
+from streammetrics._results.differences import Differences
+from streammetrics._results.result import interval_if_any, snapshot_of
 
 #: The metrics that stand for a task, the most telling first.
 _HEADLINES = (
@@ -19,12 +24,27 @@ _HEADLINES = (
     *("roc_auc", "log_loss"),
     *("average_precision", "ks", "mae", "rmse", "r2", "bias", "mean", "std", "min", "max"),
 )
+_DRIFT_HEADLINES = ("psi", "estimated_f1", "estimated_accuracy", "estimated_roc_auc", "positive_rate")
 _MOST_HEADLINES = 6
+#: With more periods than this, only intervals that have a closed form are worked out for each.
+MOST_THOROUGH_PERIODS = 100
+NO_GROUP = "null"
 #: The metrics for which more is worse.
 _ERRORS = {
     *("fpr", "fnr", "log_loss", "brier", "ece", "perplexity", "hamming_loss", "max_error", "median_ae", "bias"),
     *("mae", "mse", "rmse", "mape", "smape", "wape", "msle", "rmsle", "mean", "std", "var", "max", "sum"),
 }
+
+
+def interval(result: sm.Result, key: str, *, thorough: bool = False) -> tuple[float, float] | None:
+    """The 95% interval, or None for a metric that has none.
+
+    Thousands of results can afford a closed form. The others are given if `thorough`, and where they are defined.
+    """
+    if snapshot_of(result).task.metrics[ALIASES.get(key, key)].interval is not None:
+        return interval_if_any(result, key)
+    ends = interval_if_any(result, key) if thorough else None
+    return None if ends is None or math.isnan(ends[0]) else ends
 
 
 def moment(seconds: float) -> datetime:
@@ -38,16 +58,16 @@ def stretch(window: sm.TimeWindow, now: float) -> tuple[datetime, datetime]:
     return moment((stop - panes) * size / panes), moment(stop * size / panes)
 
 
-def _group_name(key: Any) -> str:
+def group_name(key: Any) -> str:
     if isinstance(key, tuple):
-        return " / ".join(map(_group_name, key))
-    return "null" if key is None else str(key)
+        return " / ".join(map(group_name, key))
+    return NO_GROUP if key is None else str(key)
 
 
-def named_groups(accumulator: sm.Accumulator) -> dict[str, sm.Result]:
+def named_groups(accumulator: sm.Accumulator, now: float | None = None) -> dict[str, sm.Result]:
     """The groups under names that can be JSON keys."""
-    groups = accumulator.compute_groups()
-    names = [_group_name(key) for key in groups]
+    groups = accumulator.compute_groups(now=now)
+    names = [group_name(key) for key in groups]
     if len(set(names)) < len(names):  # such as 1 and "1", in a file that Python code saved
         names = list(map(repr, groups))
     return dict(zip(names, groups.values(), strict=True))
@@ -59,13 +79,28 @@ class Report:
     result: sm.Result
     groups: Mapping[str, sm.Result]
     skipped: int
-    rules: tuple[Rule, ...] = ()
-    alerts: list[Alert] = dataclasses.field(default_factory=list)
+    rules: tuple[AlertRule, ...] = ()
+    #: Those that stand: "firing", or in `watch` also "no data". In a line that `watch` tells, those that changed.
+    alerts: list[sm.Alert] = dataclasses.field(default_factory=list)
     start: datetime | None = None
     end: datetime | None = None
     late: int | None = None
     join: Mapping[str, int] | None = None
     version: str | None = None
+    #: With --reference: of all predictions, where `result` and `groups` are of those that have a label.
+    drift: sm.Result | None = None
+    drift_groups: Mapping[str, sm.Result] = dataclasses.field(default_factory=dict)
+    #: The reference's own metrics, which need not be the same ones as `result` has.
+    reference: sm.Result | None = None
+    reference_groups: Mapping[str, sm.Result] = dataclasses.field(default_factory=dict)
+    #: With --versus: a `Difference` for each metric, from --pred as `a` to --versus as `b`.
+    versus: Differences | None = None
+    #: The columns of those two.
+    models: tuple[str, str] = ("a", "b")
+    #: False without --true, when `result` can never have rows.
+    takes_labels: bool = True
+    #: Whether there is time for the intervals of `result` and `drift` that have no closed form.
+    thorough: bool = True
 
     def covering(self, start: float, end: float, zone: tzinfo) -> Report:
         return dataclasses.replace(self, start=moment(start).astimezone(zone), end=moment(end).astimezone(zone))
@@ -83,9 +118,25 @@ class Report:
         if "f1_macro" in usual:
             usual = [name for name in usual if name != "f1_micro"]
         chosen = kept if len(kept) <= _MOST_HEADLINES or not usual else usual
-        watched = [rule.metric for rule in self.rules]
+        watched = [rule.metric for rule in self.rules if rule.metric in self.result]
         chosen = sorted(chosen, key=lambda name: name not in usual[:1])
         return list(dict.fromkeys([*watched, *chosen]))[:_MOST_HEADLINES]
+
+    @functools.cached_property
+    def drift_headlines(self) -> list[str]:
+        """The same for `drift`, with "psi" first."""
+        names = dict.fromkeys(["psi", *(rule.metric for rule in self.rules), *_DRIFT_HEADLINES])
+        chosen = [name for name in names if self.drift is not None and name in self.drift]
+        return list(self.drift or ()) if len(chosen) < 2 else chosen[:_MOST_HEADLINES]
+
+    @property
+    def caveat(self) -> str | None:
+        """What must be said wherever its estimates are shown, if it has any."""
+        return CAVEAT if any(name.startswith(ESTIMATED) for name in self.drift or ()) else None
+
+    def limit_of(self, rule: AlertRule) -> float:
+        """The number that a rule's limit comes to, for all rows together."""
+        return limit_of(sm.Alerts(str(rule), reference=self.reference), rule)
 
     def worst_groups(self) -> list[str]:
         """The groups, worst first by the first headline.
@@ -94,8 +145,8 @@ class Report:
         """
         metric = self.headlines[0]
         sign = 1 if metric in _ERRORS else -1
-        if self.rules:
-            sign = 1 if self.rules[0].comparison.startswith(">") else -1
+        rule = next((rule for rule in self.rules if rule.metric == metric), None)
+        sign = rule.direction if rule else sign
 
         def badness(name: str) -> tuple[float, float]:
             result = self.groups[name]
@@ -103,7 +154,7 @@ class Report:
             ends = interval(result, metric) or (value, value)
             if math.isnan(value):
                 return -math.inf, -math.inf
-            if metric == "bias" and not self.rules:
+            if metric == "bias" and not rule:
                 return max(ends[0], -ends[1], 0.0), abs(value)
             return -math.inf if math.isnan(ends[0]) else min(sign * end for end in ends), sign * value
 

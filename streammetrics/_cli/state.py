@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,15 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import streammetrics as sm
-from streammetrics._cli.alerts import Tracker
+from streammetrics._cli.alerts import Sentry
 from streammetrics._cli.job import Job
 from streammetrics._cli.logs.follow import Follower
 from streammetrics._cli.monitor import Monitor
 from streammetrics._cli.periods import Panes, Periods
+from streammetrics._cli.tracks import ARGUMENTS, DRIFT, MEASURED, Track
 from streammetrics._errors import FormatError, InputError, brief
 from streammetrics._serving.memory import MemoryJoin
 from streammetrics._storage import container
-from streammetrics._tasks.interface import add_skipped
+from streammetrics._tasks.accumulator import empty_with
+from streammetrics._tasks.interface import add_skipped, task_of
 
 VERSION = 2
 _PERIODS_IN_VERSION_1 = 200
@@ -36,7 +39,9 @@ class Watched:
     monitor: Monitor
     #: "log", and "labels" if they come in a log of their own.
     followers: dict[str, Follower]
-    tracker: Tracker
+    sentry: Sentry
+    #: For each way of delivery, the changes that it has yet to deliver.
+    outboxes: Mapping[str, deque[dict[str, Any]]]
     #: When the last period that was reported ended.
     reported: float = -math.inf
 
@@ -48,21 +53,15 @@ class Watched:
             "places": {name: follower.to_json() for name, follower in self.followers.items()},
             "converter": monitor.interpreter.to_json(),
             "skipped": monitor.skipped,
-            "position": monitor.position,
             "newest": _finite(monitor.newest),
             "reported": _finite(self.reported),
-            "alerts": self.tracker.to_json(),
+            "alerts": self.sentry.to_json(),
+            "outboxes": {name: list(outbox) for name, outbox in self.outboxes.items()},
             "join": monitor.late_labels and dict(monitor.late_labels.join.status()),
         }
-        blobs = {"total": monitor.total.to_bytes()}
-        for name, panes in _panes(monitor).items():
-            parts = panes.to_bytes()
-            header[name] = {"panes": [[start, len(part)] for start, part in parts.items()]}
-            blobs[name] = b"".join(parts.values())
-        if monitor.periods:
-            header["periods"]["earliest_end"] = _finite(monitor.periods.earliest_end)
-        if monitor.trend:
-            header["trend"]["width"] = monitor.trend.width
+        blobs: dict[str, bytes] = {}
+        for name, track in monitor.tracks.items():
+            _pack_track(track, _prefix(name), header, blobs)
         if monitor.late_labels:
             blobs["join"] = monitor.late_labels.join.to_bytes()
         arrays = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
@@ -75,6 +74,8 @@ class Watched:
                 raise FormatError("it holds a saved accumulator, not the state of `watch`")
             with container.damage_as_format_error():
                 difference = _difference(Job.from_flags(found[0]["job"]), self.monitor.job)
+                if not difference and not _same_reference(self.monitor, found[1]):
+                    difference = "another --reference"
                 if not difference:
                     self._restore(*found)
         except FormatError as error:
@@ -86,21 +87,24 @@ class Watched:
         monitor = self.monitor
         monitor.interpreter.restore(header["converter"])
         monitor.begin()
-        monitor.total.load_state_dict(sm.from_bytes(blobs["total"]).state_dict())
-        monitor.skipped, monitor.position = int(header["skipped"]), int(header["position"])
+        monitor.skipped = int(header["skipped"])
         monitor.newest, self.reported = _or_earliest(header["newest"]), _or_earliest(header["reported"])
-        if monitor.periods:
-            _fill_periods(monitor.periods, header, blobs)
-        if monitor.trend and "trend" in header:  # --report may be new to this run
-            monitor.trend.width = int(header["trend"]["width"])
-            for start, accumulator in _stored_panes(header, blobs, "trend"):
-                monitor.trend.put(start, accumulator)
+        for name, track in monitor.tracks.items():
+            prefix = _prefix(name)
+            track.total.load_state_dict(sm.from_bytes(blobs[prefix + "total"]).state_dict())
+            track.position = int(header[prefix + "position"])
+            _fill_panes(track, prefix, header, blobs)
         if monitor.late_labels:
             monitor.late_labels.join = MemoryJoin.from_bytes(blobs["join"], monitor.policy.limits)
         for name, follower in self.followers.items():
             if place := header["places"][name]:
                 follower.restore(place)
-        self.tracker.restore(header["alerts"])
+        if header["version"] == 1:
+            self.sentry.restore_names(header["alerts"])
+            return
+        self.sentry.restore(header["alerts"])
+        for name, outbox in self.outboxes.items():
+            outbox.extend(map(dict, header["outboxes"].get(name, ())))
 
 
 class Saved(NamedTuple):
@@ -110,6 +114,8 @@ class Saved(NamedTuple):
     total: sm.Accumulator
     join: Mapping[str, int] | None = None
     periods: Periods | None = None
+    #: The `Comparison` and the `Drift`, by the names of their tracks, where the state has them.
+    beside: Mapping[str, Track] = {}
 
 
 def read_saved(data: bytes) -> Saved:
@@ -119,23 +125,61 @@ def read_saved(data: bytes) -> Saved:
         return Saved(sm.from_bytes(data))
     header, blobs = found
     with container.damage_as_format_error():
-        total, job = sm.from_bytes(blobs["total"]), Job.from_flags(header["job"])
-        add_skipped(total, int(header["skipped"]))
-        periods = None
-        if job.boundaries:
-            classes = header["converter"]["classes"] if job.classes or job.kind != "labels" else []
-            periods = Periods(job.accumulator(classes, windowed=False), job.boundaries, job.span)
-            _fill_periods(periods, header, blobs)
-        return Saved(total, header["join"], periods)
+        job, tracks = Job.from_flags(header["job"]), {}
+        for name in ARGUMENTS:
+            if _prefix(name) + "total" in blobs or name == MEASURED:
+                total = sm.from_bytes(blobs[_prefix(name) + "total"])
+                periods = Periods(_unwindowed(total), job.boundaries, job.span) if job.boundaries else None
+                tracks[name] = Track(total, periods, None)
+                _fill_panes(tracks[name], _prefix(name), header, blobs)
+        measured = tracks.pop(MEASURED)
+        main = measured if job.true else tracks.pop(DRIFT)
+        add_skipped(main.total, int(header["skipped"]))
+        return Saved(main.total, header["join"], main.periods, tracks)
 
 
-def _fill_periods(periods: Periods, header: dict[str, Any], blobs: dict[str, bytes]) -> None:
-    for start, accumulator in _stored_panes(header, blobs, "periods"):
-        periods.put(start, accumulator)
-    if header["version"] == 1:
-        periods.keep_newest(_PERIODS_IN_VERSION_1)
-    else:
-        periods.earliest_end = _or_earliest(header["periods"]["earliest_end"])
+def _unwindowed(total: sm.Accumulator) -> sm.Accumulator:
+    task = task_of(total)
+    return empty_with(task.settings.replace(window=None), list(task.asked.values()))
+
+
+def _prefix(track: str) -> str:
+    return "" if track == MEASURED else f"{track}_"
+
+
+def _same_reference(monitor: Monitor, blobs: dict[str, bytes]) -> bool:
+    stored, track = blobs.get(_prefix(DRIFT) + "total"), monitor.tracks.get(DRIFT)
+    if stored is None or track is None:
+        return stored is track
+    return bool(task_of(sm.from_bytes(stored)).settings.reference == task_of(track.total).settings.reference)
+
+
+def _pack_track(track: Track, prefix: str, header: dict[str, Any], blobs: dict[str, bytes]) -> None:
+    def pack(name: str, panes: Panes, **more: Any) -> None:
+        parts = panes.to_bytes()
+        header[prefix + name] = {"panes": [[start, len(part)] for start, part in parts.items()], **more}
+        blobs[prefix + name] = b"".join(parts.values())
+
+    header[prefix + "position"], blobs[prefix + "total"] = track.position, track.total.to_bytes()
+    if periods := track.periods:
+        pack("periods", periods, earliest_end=_finite(periods.earliest_end), changed=sorted(periods.changed))
+    if track.trend:
+        pack("trend", track.trend, width=track.trend.width)
+
+
+def _fill_panes(track: Track, prefix: str, header: dict[str, Any], blobs: dict[str, bytes]) -> None:
+    if periods := track.periods:
+        for start, accumulator in _stored_panes(header, blobs, prefix + "periods"):
+            periods.put(start, accumulator)
+        if header["version"] == 1:
+            periods.keep_newest(_PERIODS_IN_VERSION_1)
+        else:
+            periods.earliest_end = _or_earliest(header[prefix + "periods"]["earliest_end"])
+            periods.changed = set(map(int, header[prefix + "periods"]["changed"]))
+    if track.trend and prefix + "trend" in header:  # --report may be new to this run
+        track.trend.width = int(header[prefix + "trend"]["width"])
+        for start, accumulator in _stored_panes(header, blobs, prefix + "trend"):
+            track.trend.put(start, accumulator)
 
 
 def _stored_panes(header: dict[str, Any], blobs: dict[str, bytes], name: str) -> Iterator[tuple[int, sm.Accumulator]]:
@@ -162,13 +206,10 @@ def _difference(stored: Job, given: Job) -> str | None:
             flag = "--" + name.replace("_", "-")
             before = ",".join(value) if isinstance(value, tuple) else value
             note = " (the metric of each --alert counts as one of them)" if name == "metrics" else ""
+            if isinstance(value, bool):
+                return flag if value else f"no {flag}"
             return (f"no {flag}" if before in (None, "") else f"{flag} {brief(before)}") + note
     return None
-
-
-def _panes(monitor: Monitor) -> dict[str, Panes]:
-    both = {"periods": monitor.periods, "trend": monitor.trend}
-    return {name: panes for name, panes in both.items() if panes is not None}
 
 
 def _finite(seconds: float) -> float | None:

@@ -136,7 +136,8 @@ def redrawn(s: Snapshot, key: str) -> tuple[str, Spread] | None:
         return None
     (name,) = names
     if (redrawn, name) not in s.memo:
-        member = s[name].redrawn(s.slot, s.totals, _Redrawing())
+        with np.errstate(all="ignore"):  # a variant of very few rows may have none
+            member = s[name].redrawn(s.slot, s.totals, _Redrawing())
         s.memo[redrawn, name] = member and _variants(s, {"base": _Fixed(s), name: member}, _DRAWS + 1)
     variants = s.memo[redrawn, name]
     return (name, _spread(variants, key)) if variants else None

@@ -109,7 +109,8 @@ def _accuracy(s: Snapshot) -> float:
 
 
 def _balanced_accuracy(s: Snapshot) -> float:
-    return float(np.nanmean(divide(*RATIOS["recall"](outcomes(s)))))
+    recalls = divide(*RATIOS["recall"](outcomes(s)))
+    return np.nan if np.isnan(recalls).all() else float(np.nanmean(recalls))
 
 
 def _supports(s: Snapshot) -> np.ndarray:

@@ -246,7 +246,7 @@ def test_asah_with_the_published_interval(cli, public_data):
         (f"{SCORES} --time time --window soon", "--window must be a duration"),
         (f"{SCORES} --time time --every 0s", "--every must be"),
         (f"{SCORES} --time time --window 10 --every 1h", "a --window of time"),
-        (f"{SCORES} --metrics f11", "'f1'"),
+        (f"{SCORES} --metrics f1_", "'f1'"),
         (f"{SCORES} --alert f1", "as in 'f1<0.8'"),
         (f"{SCORES} --alert 'acuracy<1'", "'accuracy'"),
         (f"{SCORES} --labels a,b,c", "two --labels"),

@@ -83,19 +83,19 @@ def test_without_times_the_window_empties_by_the_clock(watch, monkeypatch):
 
 
 def test_each_firing_and_recovery_is_told_once_even_across_a_restart(watch):
-    write("log", "label,guess,g\n" + "1,1,a\n" * 60)
+    write("log", "label,guess,g\n" + "1,1,a\n" * 30)
     flags = ("log", LABELS, "--group g --window 100 --alert 'recall<0.4' --state state")
 
     def failing():
-        yield count_is(60)
-        append("log", "1,0,b\n" * 30)
+        yield count_is(30)
+        append("log", "1,0,b\n1,1,a\n" * 30)
         yield count_is(90)
         append("log", "1,0,b\n")
         yield count_is(91)
 
     def recovering():
         yield count_is(91)
-        append("log", "1,1,a\n" * 100)
+        append("log", "1,1,b\n" * 100)
         yield count_is(100)
 
     lines = watch(failing(), *flags).lines + watch(recovering(), *flags).lines

@@ -12,7 +12,8 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
-from streammetrics._cli.commands.common import make_monitor, periods_in_brief, sources, with_alerts, write_files
+from streammetrics._cli.alerts import with_alerts
+from streammetrics._cli.commands.common import each_period, make_monitor, periods_in_brief, sources, write_files
 from streammetrics._cli.doubts import doubts
 from streammetrics._cli.logs.block import Block
 from streammetrics._cli.logs.files import Files
@@ -36,14 +37,9 @@ def run(paths: Sequence[str], options: dict[str, Any]) -> bool:
     periods = [] if options["json"] and not options["report"] else periods_in_brief(monitor)
     write_files(paths, options, monitor, report, periods)
     if options["json"]:
-        return _print_json(report, _each_period(monitor), errors)
+        return _print_json(report, each_period(monitor), errors)
     terminal.print_report(terminal.console(), report, periods)
     return any(each.alerts for each in (report, *periods))
-
-
-def _each_period(monitor: Monitor) -> Iterator[Report]:
-    """One at a time, since together they may not fit in memory."""
-    return (with_alerts(monitor.report_period(end)) for end in (monitor.periods.ends() if monitor.periods else ()))
 
 
 def _print_json(whole: Report, periods: Iterable[Report], errors: Console) -> bool:

@@ -12,12 +12,13 @@ from typing import Any
 import click
 
 import streammetrics as sm
-from streammetrics._cli.commands.common import with_alerts
+from streammetrics._alerts.rules import COUNTS
+from streammetrics._cli.alerts import with_alerts
 from streammetrics._cli.escaping import plain
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
 from streammetrics._cli.periods import Periods
-from streammetrics._cli.report import Report, named_groups, stretch
+from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report, named_groups, stretch
 from streammetrics._cli.state import Saved, read_saved
 from streammetrics._errors import FormatError, InputError, MergeError, brief
 from streammetrics._serving.reading import StoreReader, is_store
@@ -52,7 +53,7 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
     settings, result, groups = task_of(total).settings, total.compute(), named_groups(total)
     rules = tuple(dict.fromkeys(options["alert"]))
     for rule in rules:
-        if rule.metric not in result:
+        if rule.metric not in result and rule.metric not in COUNTS:
             raise InputError(f"--alert {rule}: the metrics that were saved are {', '.join(result)}")
     report = with_alerts(
         Report(
@@ -87,10 +88,12 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
 
 def _period_reports(whole: Report, periods: Periods, *, grouped: bool) -> Iterator[Report]:
     """Alerts are not checked in these, or one bad day would fail every check for a year."""
-    for end in periods.ends():
+    ends = periods.ends()
+    for end in ends:
         start, accumulator = periods.ending_at(end)
         groups = named_groups(accumulator) if whole.groups and grouped else {}
         report = Report(whole.title, accumulator.compute(), groups, whole.skipped, whole.rules)
+        report.thorough = len(ends) <= MOST_THOROUGH_PERIODS
         yield report.covering(start, end, periods.boundaries.zone)
 
 

@@ -14,13 +14,21 @@ from typing import Any
 import click
 from rich.live import Live
 
-from streammetrics._cli.alerts import Tracker
-from streammetrics._cli.commands.common import make_monitor, periods_in_brief, sources, with_alerts, write_files
+import streammetrics as sm
+from streammetrics._cli.alerts import Sentry
+from streammetrics._cli.commands.common import (
+    counts_rows,
+    make_monitor,
+    sources,
+    with_gaps,
+    write_files,
+)
+from streammetrics._cli.delivery import couriers_for, finish
 from streammetrics._cli.doubts import reversed_scores
 from streammetrics._cli.logs.follow import follow
 from streammetrics._cli.output import terminal
-from streammetrics._cli.output.as_json import to_line
-from streammetrics._cli.report import Report
+from streammetrics._cli.output.as_json import change_record, to_line
+from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report
 from streammetrics._cli.state import Watched
 
 # A backlog is read before the first report, which would otherwise judge rows long past, for this long and this
@@ -67,13 +75,17 @@ class _Watch:
         for name, (paths, names, encoding, block_bytes, where) in sources([path], options, monitor.job).items():
             follower = follow(paths[0], names, encoding, block_bytes, self._warn, where.names or None)
             followers[name] = stack.enter_context(contextlib.closing(follower))
-        self._watched = Watched(monitor, followers, Tracker(monitor.policy.rules))
+        self._sentry, self._couriers = Sentry(monitor.report()), couriers_for(options, self._warn)
+        outboxes = {courier.flag: courier.outbox for courier in self._couriers}
+        self._watched = Watched(monitor, followers, self._sentry, outboxes)
         self._state: Path | None = options["state"]
         if self._state and self._state.exists():
             self._watched.restore(self._state)
         self._unsaved = self._unshown = True
         self._shown: object = None
         self._written: object = None
+        self._saved_deliveries = 0
+        self._caveat_told = False
 
     def run(self, stopped: Callable[[], bool]) -> bool:
         followers = self._watched.followers
@@ -81,7 +93,9 @@ class _Watch:
             from streammetrics._cli.output.exporter import serve
 
             host, port = self._options["prometheus"]
-            self._stack.enter_context(serve(host, port, self._monitor))
+            self._stack.enter_context(serve(host, port, self._monitor, self._sentry))
+        for courier in self._couriers:
+            self._stack.enter_context(courier)
         showing, saving, writing = _Pace(0.2), _Pace(0.2), _Pace(10)
         caught_up, turns, patience = False, 0, time.monotonic() + _BACKLOG_SECONDS
         with self._live or contextlib.nullcontext():
@@ -101,12 +115,14 @@ class _Watch:
                     self._unsaved = self._unshown = True
             try:
                 self._show(last=True)
+                self._save()
+                finish(self._couriers, kept=self._state is not None)
             finally:
                 self._save()
                 self._write_files()
         if not self._options["json"]:
-            terminal.print_report(self._out, with_alerts(self._monitor.report()), self._periods())
-        return self._watched.tracker.ever_fired and not stopped()
+            terminal.print_report(self._out, self._standing(self._monitor.report()), self._periods())
+        return self._sentry.ever_fired and not stopped()
 
     def _read(self) -> bool:
         """Take a block from the log that is furthest behind. Returns whether there was any."""
@@ -130,38 +146,71 @@ class _Watch:
         if self._unshown or sliding or monitor.late_labels:
             self._unshown = False
             report = monitor.report()
-            fingerprint = (monitor.position, report.result.count, report.skipped, report.join)
+            drifting = None if report.drift is None else report.drift.count
+            fingerprint = (monitor.position, report.result.count, drifting, report.skipped, report.join)
             if fingerprint != self._shown:
                 self._shown = fingerprint
                 for doubt in reversed_scores(monitor, report) if report.result.count >= _FEWEST_TO_DOUBT else ():
                     monitor.warn_once(doubt)
                 if not monitor.periods:
-                    told = self._tell(report)
+                    told = self._tell(report, self._sentry.check(report, monitor.sources()))
+                elif changes := self._sentry.check_tallies(report):
+                    ends = monitor.periods.ends()
+                    told = self._tell(monitor.report_period(ends[-1]) if ends else report, changes)
                 self._redraw(report)
         if told:  # so that a restart does not tell it again
-            self._unsaved = True
+            self._unsaved, self._written = True, None
             self._save()
 
     def _tell_periods(self, last: bool) -> bool:
         """Tell of each period once it is over. At the last, the open one is told as it stands."""
-        assert self._monitor.periods is not None
-        watched, now = self._watched, self._monitor.now()
-        due = [end for end in self._monitor.periods.ends() if end > watched.reported and (last or end <= now)]
-        for end in due:
-            self._tell(self._monitor.report_period(end))
-            if end <= now:
-                watched.reported = end
-        self._monitor.periods.keep_newest(_PERIODS_KEPT)
-        return bool(due)
+        monitor, watched, now = self._monitor, self._watched, self._monitor.now()
+        assert monitor.periods is not None
+        ends = monitor.periods.ends()
+        due = [end for end in ends if end > watched.reported and (last or end <= now)]
+        told = self._revisit(due)
+        looked_at, with_rows = due, set(due)
+        if counts_rows(monitor) or (monitor.policy.rules and not monitor.job.time):
+            recent = [end for end in ends if end >= watched.reported]
+            looked_at = [end for end in with_gaps(monitor, recent, now) if end > watched.reported]
+        for end in looked_at:
+            if end in with_rows or end <= now:
+                report = monitor.report_period(end, thorough=len(due) <= MOST_THOROUGH_PERIODS)
+                changes = self._sentry.check_period(report, end, in_turn=end <= now)
+                if end in with_rows or changes:
+                    self._tell(report, changes)
+                    told = True
+                if end <= now:
+                    watched.reported = end
+        monitor.keep_newest_periods(_PERIODS_KEPT)
+        self._sentry.drop_before(monitor.periods.earliest_end)
+        return told
 
-    def _tell(self, report: Report) -> bool:
-        """Print the report with the alerts that have changed. Returns whether any have."""
-        changes = list(self._watched.tracker.changes(report.result, report.groups))
+    def _revisit(self, due: list[float]) -> bool:
+        """Look again at the past periods that have gained rows, and tell of those whose alerts change."""
+        monitor, told = self._monitor, False
+        changed = {end for track in monitor.tracks.values() if track.periods for end in track.periods.changed_ends()}
+        # A period whose labels are coming is past even if no later one has a label to show it.
+        past = max(self._watched.reported, time.time() if monitor.late_labels else -math.inf)
+        for end in sorted(changed.difference(due)) if monitor.policy.rules else ():
+            if end <= past:
+                report = monitor.report_period(end, thorough=True)
+                if changes := self._sentry.check_period(report, end, in_turn=False):
+                    told = self._tell(report, changes)
+        return told
+
+    def _tell(self, report: Report, changes: list[sm.Alert]) -> bool:
+        """Print the report with the alerts that have changed, and send those on. Returns whether there are any."""
         report = dataclasses.replace(report, alerts=changes)
+        for courier in self._couriers:
+            courier.send([change_record(change, report) for change in changes])
         if self._options["json"]:
             click.echo(to_line(report))
             return bool(changes)
         if not self._live:
+            if report.caveat and not self._caveat_told:
+                self._out.print(report.caveat, soft_wrap=True)
+                self._caveat_told = True
             self._out.print(terminal.one_line(report), soft_wrap=True)
         for line in terminal.alert_lines(report, dated=self._monitor.periods is not None):
             self._out.print(time.strftime("%Y-%m-%d %H:%M:%S"), line, soft_wrap=True)
@@ -169,19 +218,28 @@ class _Watch:
 
     def _redraw(self, report: Report) -> None:
         if self._live:
-            view = terminal.live_view(self._out, with_alerts(report), self._periods(self._out.height))
+            view = terminal.live_view(self._out, self._standing(report), self._periods(self._out.height))
             self._live.update(view, refresh=True)
 
     def _periods(self, most: int = _PERIODS_KEPT) -> list[Report]:
-        return periods_in_brief(self._monitor, most)
+        """The latest, with what stood in each, and without their groups, which would hold most of the memory."""
+        monitor, stood = self._monitor, self._sentry.periods
+        ends = sorted({*monitor.periods.ends(), *stood})[-most:] if monitor.periods else []
+        return [
+            dataclasses.replace(monitor.report_period(end, grouped=False), alerts=stood.get(end, [])) for end in ends
+        ]
+
+    def _standing(self, report: Report) -> Report:
+        return dataclasses.replace(report, alerts=self._sentry.firing)
 
     def _save(self) -> None:
-        if self._state and self._unsaved:
+        deliveries = sum(courier.finished for courier in self._couriers)
+        if self._state and (self._unsaved or deliveries != self._saved_deliveries):
             self._watched.save(self._state)
-            self._unsaved = False
+            self._unsaved, self._saved_deliveries = False, deliveries
 
     def _write_files(self) -> None:
         if (self._options["save"] or self._options["report"]) and self._written != self._shown:
-            report = with_alerts(self._monitor.report())
+            report = self._standing(self._monitor.report())
             write_files([self._path], self._options, self._monitor, report, self._periods())
             self._written = self._shown

@@ -17,8 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import streammetrics as sm
-from streammetrics._cli.alerts import Rule, interval
-from streammetrics._cli.report import moment
+from streammetrics._cli.report import Report, interval, moment
 from streammetrics._errors import InputError
 
 _INK, _LINE, _LIMIT = "#48505c", "#2563b0", "#c0392b"
@@ -64,7 +63,7 @@ def curves(result: sm.Result, ranked: sm.Result) -> Iterator[Chart]:
             yield Chart(title, _address(axes))
 
 
-def trend(points: Sequence[Point], metric: str, rules: Sequence[Rule], zone: tzinfo | None) -> Chart:
+def trend(points: Sequence[Point], metric: str, report: Report, zone: tzinfo | None) -> Chart:
     """With no `zone`, the points are in rows."""
     middles: Any = [(point.start + point.end) / 2 for point in points]
     ends = np.array([interval(point.result, metric) or (math.nan, math.nan) for point in points])
@@ -82,9 +81,9 @@ def trend(points: Sequence[Point], metric: str, rules: Sequence[Rule], zone: tzi
         axes.fill_between(middles, *ends.T, color=_LINE, alpha=0.15, linewidth=0)
         values = [point.result[metric] for point in points]
         axes.plot(middles, values, color=_LINE, linewidth=1.4, marker="o", markersize=2.5 * (len(points) <= 60))
-        for rule in rules:
+        for rule in report.rules:
             if rule.metric == metric:
-                axes.axhline(float(rule.limit), color=_LIMIT, linestyle="--", linewidth=1)
+                axes.axhline(report.limit_of(rule), color=_LIMIT, linestyle="--", linewidth=1)
         return Chart(metric, _address(axes))
 
 

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from streammetrics._cli.alerts import Sentry
 from streammetrics._cli.monitor import Monitor
 from streammetrics._errors import InputError
 from streammetrics._extras import require
@@ -25,7 +26,7 @@ class _MonitorCollector:
 
 
 @contextlib.contextmanager
-def serve(host: str, port: int, monitor: Monitor) -> Iterator[None]:
+def serve(host: str, port: int, monitor: Monitor, sentry: Sentry) -> Iterator[None]:
     client = require("prometheus_client", "prometheus")
     registry = client.CollectorRegistry()
     registry.register(_MonitorCollector(monitor))

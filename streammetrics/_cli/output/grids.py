@@ -8,14 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 
 import streammetrics as sm
-from streammetrics._cli.alerts import interval
+from streammetrics._alerts.alerts import RECOVERED
+from streammetrics._alerts.rules import AlertRule
 from streammetrics._cli.escaping import plain
 from streammetrics._cli.output.text import amount, figure, span, times
-from streammetrics._cli.report import Report
+from streammetrics._cli.report import Report, interval
 from streammetrics._errors import InputError
+from streammetrics._inputs.keys import Key
 
 _MOST_CLASSES = 20
-_LONGEST_NAME = 40
+LONGEST_NAME = 40
 _PER_CLASS = ("precision", "recall", "f1")
 
 
@@ -28,13 +30,18 @@ class Grid:
     rows: list[list[str]]
     #: The positions of the rows that have an alert.
     flagged: set[int] = dataclasses.field(default_factory=set)
+    #: To be shown under it.
+    note: str | None = None
 
 
 def metrics(report: Report, names: Sequence[str]) -> Grid:
     result = report.result
-    rows = [[name, figure(result[name]), span(interval(result, name))] for name in names]
-    flagged = {index for index, name in enumerate(names) if (name, None) in _firing(report)}
-    return Grid("", ["metric", "value", "95% interval"], rows, flagged)
+    rows = [[name, figure(result[name]), span(interval(result, name, thorough=report.thorough))] for name in names]
+    flagged = {index for index, name in enumerate(names) if (name, None) in firing(report)}
+    if (reference := report.reference) is None:
+        return Grid("", ["metric", "value", "95% interval"], rows, flagged)
+    rows = [[*row, figure(reference[row[0]]) if row[0] in reference else ""] for row in rows]
+    return Grid("", ["metric", "value", "95% interval", "reference"], rows, flagged)
 
 
 def matrix(result: sm.Result) -> np.ndarray | None:
@@ -50,7 +57,7 @@ def confusion(result: sm.Result) -> Grid | None:
     counts = matrix(result)
     if counts is None:
         return None
-    names = [plain(label, _LONGEST_NAME) for label in result.labels]
+    names = [plain(label, LONGEST_NAME) for label in result.labels]
     rows = [[name, *map(amount, row)] for name, row in zip(names, counts.tolist(), strict=True)]
     return Grid("Confusion matrix", ["actual \\ predicted", *names], rows)
 
@@ -69,7 +76,7 @@ def classes(result: sm.Result) -> Grid | None:
         labels = sorted(labels, key=lambda label: (seen[label]["f1"], -seen[label]["support"]))[:_MOST_CLASSES]
     rows = [
         [
-            plain(label, _LONGEST_NAME),
+            plain(label, LONGEST_NAME),
             amount(seen[label]["support"]),
             *(figure(seen[label][m]) for m in _PER_CLASS),
         ]
@@ -82,13 +89,13 @@ def groups(report: Report, most: int) -> Grid | None:
     if not report.groups:
         return None
     lead, *others = report.headlines
-    alerted = {group for _, group in _firing(report)}
+    alerted = {group for _, group in firing(report)}
     names = sorted(report.worst_groups(), key=lambda name: name not in alerted)[:most]
     rows = []
     for name in names:
         result = report.groups[name]
         cells = [f"{result.count:,}", figure(result[lead]), span(interval(result, lead))]
-        rows.append([plain(name, _LONGEST_NAME), *cells, *(figure(result[other]) for other in others)])
+        rows.append([plain(name, LONGEST_NAME), *cells, *(figure(result[other]) for other in others)])
     title = "By group, worst first"
     if len(names) < len(report.groups):
         title = f"The worst {len(names)} of {len(report.groups):,} groups"
@@ -98,7 +105,7 @@ def groups(report: Report, most: int) -> Grid | None:
 
 def periods(reports: Sequence[Report], most: int) -> Grid | None:
     shown = list(reports[-most:])
-    if not shown:
+    if not shown or (shown[0].drift is not None and not any(report.result.count for report in shown)):
         return None
     lead, *others = shown[0].headlines
     starts = times([report.start for report in shown if report.start])
@@ -108,9 +115,10 @@ def periods(reports: Sequence[Report], most: int) -> Grid | None:
         cells = [f"{result.count:,}", figure(result[lead]), span(interval(result, lead))]
         rows.append([start, *cells, *(figure(result[other]) for other in others)])
     title = "By period" if len(shown) == len(reports) else f"The last {len(shown):,} periods"
-    flagged = {index for index, report in enumerate(shown) if any(alert.firing for alert in report.alerts)}
+    flagged = {index for index, report in enumerate(shown) if firing(report)}
     return Grid(title, [f"from ({shown[0].zone})", "rows", lead, "95% interval", *others], rows, flagged)
 
 
-def _firing(report: Report) -> set[tuple[str, str | None]]:
-    return {(alert.rule.metric, alert.group) for alert in report.alerts if alert.firing}
+def firing(report: Report) -> set[tuple[str, Key]]:
+    """The metric and the group of each alert that stands."""
+    return {(AlertRule.parse(each.rule).metric, each.group) for each in report.alerts if each.state != RECOVERED}

@@ -12,7 +12,7 @@ import numpy as np
 import streammetrics as sm
 from streammetrics._cli.escaping import plain
 from streammetrics._cli.output import charts, grids
-from streammetrics._cli.output.text import alert_line, join_summary, summary, times
+from streammetrics._cli.output.text import alert_line, chief_alerts, join_summary, summary
 from streammetrics._cli.periods import Trend
 from streammetrics._cli.report import Report
 from streammetrics._storage.container import write_atomically
@@ -46,11 +46,8 @@ def write_page(
     ranked: sm.Result | None = None,
 ) -> None:
     """`ranked` has the score sketches, where the report's own result lacks them."""
-    alerts = [alert_line(alert) for alert in report.alerts]
-    for period in periods:
-        alerts += [f"{alert_line(alert)}, from {times([period.start])[0]}" for alert in period.alerts if period.start]
-    if len(alerts) > _MOST_ALERTS:
-        alerts[_MOST_ALERTS:] = [f"and {len(alerts) - _MOST_ALERTS:,} more"]
+    chosen, left_out = chief_alerts(report, periods, _MOST_ALERTS)
+    alerts = [alert_line(*each) for each in chosen] + [f"and {left_out:,} more"] * bool(left_out)
     counts = grids.matrix(report.result)
     zone = (periods[0] if periods else report).zone if timed else None
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -67,7 +64,7 @@ def write_page(
         shares=None if counts is None else counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300),
         curves=list(charts.curves(report.result, ranked or report.result)),
         trend_title=f"Over time ({zone})" if timed else "Along the log",
-        trends=[charts.trend(points, name, report.rules, zone) for name in report.headlines if len(points) > 1],
+        trends=[charts.trend(points, name, report, zone) for name in report.headlines if len(points) > 1],
         classes=grids.classes(report.result),
         groups=grids.groups(report, _MOST_GROUPS),
         periods=grids.periods(periods, _MOST_PERIODS),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
 from rich import box
 from rich.cells import cell_len
@@ -10,10 +11,11 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streammetrics._cli.alerts import Alert
+import streammetrics as sm
+from streammetrics._alerts.alerts import RECOVERED
 from streammetrics._cli.escaping import plain
-from streammetrics._cli.output import grids
-from streammetrics._cli.output.text import alert_line, figure, join_summary, summary, times
+from streammetrics._cli.output import contrasts, grids
+from streammetrics._cli.output.text import alert_line, chief_alerts, figure, join_summary, summary
 from streammetrics._cli.report import Report
 
 MOST_PERIODS = 500
@@ -41,52 +43,72 @@ def warn(errors: Console, message: str) -> None:
 
 def print_report(out: Console, report: Report, periods: Sequence[Report]) -> None:
     tables = (
-        grids.metrics(report, list(report.result)),
+        grids.metrics(report, list(report.result)) if _has_labels(report) else None,
+        contrasts.versus(report, list(report.result)),
+        contrasts.drift(report, list(report.drift or ())),
         grids.confusion(report.result),
         grids.classes(report.result),
         grids.groups(report, _MOST_GROUPS),
+        contrasts.drift_groups(report, _MOST_GROUPS),
         grids.periods(periods, MOST_PERIODS),
+        contrasts.versus_periods(periods, MOST_PERIODS),
+        contrasts.drift_periods(periods, MOST_PERIODS),
     )
     out.print(Group(*_heading(report), *_stack(tables, out.width)))
-    lines = [line for each in (report, *periods) for line in alert_lines(each, dated=each is not report)]
-    if lines:
+    alerts, left_out = chief_alerts(report, periods, _MOST_ALERTS)
+    if alerts:
         out.print()
-    for line in lines[:_MOST_ALERTS]:
-        out.print(line, soft_wrap=True)
-    if len(lines) > _MOST_ALERTS:
-        out.print(f"and {len(lines) - _MOST_ALERTS:,} more alerts, which --json lists")
+    for alert, start in alerts:
+        out.print(_alert(alert, start), soft_wrap=True)
+    if left_out:
+        out.print(f"and {left_out:,} more alerts, older or milder, which --json lists")
 
 
 def alert_lines(report: Report, *, dated: bool) -> Iterator[Text]:
-    when = f", from {times([report.start])[0]}" if dated and report.start else ""
     for alert in report.alerts:
-        yield _alert(alert, when)
+        yield _alert(alert, report.start if dated else None)
 
 
-def _alert(alert: Alert, when: str) -> Text:
-    return Text(alert_line(alert) + when, "bold red" if alert.firing else "bold green")
+def _alert(alert: sm.Alert, start: datetime | None) -> Text:
+    return Text(alert_line(alert, start), "bold green" if alert.state == RECOVERED else "bold red")
+
+
+def _has_labels(report: Report) -> bool:
+    return report.drift is None or bool(report.result.count)
 
 
 def one_line(report: Report) -> Text:
     """For a log file, where a table cannot be redrawn."""
-    parts = [summary(report), ", ".join(f"{name} {figure(report.result[name])}" for name in report.headlines)]
+    parts = [summary(report)]
+    if _has_labels(report):
+        parts.append(", ".join(f"{name} {figure(report.result[name])}" for name in report.headlines))
+    if report.versus is not None:
+        lead = report.versus[report.headlines[0]]
+        parts.append(f"b - a of {report.headlines[0]} {figure(lead.value)}, {lead.verdict}")
+    if report.drift is not None:
+        parts.append(", ".join(f"{name} {figure(report.drift[name])}" for name in report.drift_headlines))
     return Text("; ".join([*parts, *([join_summary(report)] if report.join is not None else [])]))
 
 
 def live_view(out: Console, report: Report, periods: Sequence[Report]) -> RenderableType:
     """As much as fits the screen."""
-    heading = list(_heading(report))
-    top = grids.metrics(report, report.headlines)
-    room = out.height - len(heading) - len(top.rows) - 4
+    heading, labelled = list(_heading(report)), _has_labels(report)
+    top = [
+        grids.metrics(report, report.headlines) if labelled else None,
+        contrasts.versus(report, report.headlines[:3]),
+        contrasts.drift(report, report.drift_headlines),
+    ]
+    room = out.height - len(heading) - sum(len(grid.rows) + 4 + 2 * bool(grid.note) for grid in top if grid)
     confusion = grids.confusion(report.result)
-    lists = bool(report.groups) + bool(periods)
+    lists = bool(report.groups or report.drift_groups) + bool(periods)
     if confusion and len(confusion.rows) + 4 <= room - 9 * lists:
         room -= len(confusion.rows) + 4
     else:
         confusion = None
     each = max(1, room // max(lists, 1) - 4)
-    tables = (top, confusion, grids.groups(report, each), grids.periods(periods, each))
-    return Group(*heading, *_stack(tables, out.width))
+    by_group = contrasts.drift_groups(report, each) or grids.groups(report, each)
+    by_period = contrasts.drift_periods(periods, each) or grids.periods(periods, each)
+    return Group(*heading, *_stack((*top, confusion, by_group, by_period), out.width))
 
 
 def _heading(report: Report) -> Iterator[Text]:
@@ -106,6 +128,8 @@ def _stack(tables: Iterable[grids.Grid | None], width: int) -> Iterator[Renderab
                     (grid.title, "bold"), (f" ({cut} more columns need a wider screen)" * bool(cut), "dim")
                 )
             yield _table(grid, columns)
+            if grid.note:
+                yield Text(grid.note)
 
 
 def _columns_that_fit(grid: grids.Grid, width: int) -> int:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
+import re
+from collections.abc import Sequence
 from datetime import datetime, time
 
-from streammetrics._cli.alerts import Alert
+import streammetrics as sm
+from streammetrics._alerts.alerts import FIRING, NO_DATA
+from streammetrics._alerts.rules import COUNTS, AlertRule
 from streammetrics._cli.escaping import plain
 from streammetrics._cli.report import Report
+from streammetrics._metrics.drift import CAVEAT, ESTIMATED
 
 
 def figure(value: float) -> str:
@@ -39,8 +45,10 @@ def times(moments: list[datetime]) -> list[str]:
 
 def summary(report: Report) -> str:
     """What was counted."""
-    count = report.result.count
+    count = (report.result if report.drift is None else report.drift).count
     parts = [f"{count:,} row{'s' * (count != 1)}"]
+    if report.drift is not None and report.takes_labels:
+        parts.append(f"{report.result.count:,} labelled")
     if report.skipped:
         parts.append(f"{report.skipped:,} skipped")
     if report.late:
@@ -54,8 +62,44 @@ def join_summary(report: Report) -> str:
     return "Labels: " + ", ".join(f"{count:,} {name}" for name, count in (report.join or {}).items())
 
 
-def alert_line(alert: Alert) -> str:
+def alert_line(alert: sm.Alert, start: datetime | None = None) -> str:
+    """`start` is that of its period."""
+    rule, when = AlertRule.parse(alert.rule), f", from {times([start])[0]}" if start else ""
     where = "overall" if alert.group is None else f"in group {plain(alert.group, 80)}"
-    ends = span(alert.interval)
-    value = f"{alert.rule.metric} is {figure(alert.value)}" + (f" ({ends})" if ends else "")
-    return f"{'ALERT' if alert.firing else 'RECOVERED'} {alert.rule} {where}: {value}"
+    if alert.state == NO_DATA:
+        return f"NO DATA {rule} {where}: it was firing, and there are no rows to tell by{when}"
+    ends, number = span(alert.interval), amount if rule.metric in COUNTS else figure
+    value = f"{rule.metric} is {number(alert.value)}" + (f" ({ends})" if ends else "")
+    limit = f", against a limit of {number(alert.limit)}" if rule.follows_reference else ""
+    return f"{'ALERT' if alert.state == FIRING else 'RECOVERED'} {rule} {where}: {value}{limit}{when}"
+
+
+def chief_alerts(
+    report: Report, periods: Sequence[Report], most: int
+) -> tuple[list[tuple[sm.Alert, datetime | None]], int]:
+    """Up to `most` alerts, each with its period's start, and how many are left out.
+
+    The whole report's worst come first, and then the worst of the newest periods, in order of time.
+    """
+    whole = sorted(report.alerts, key=_mildness)
+    dated = [(alert, each.start) for each in reversed(periods) for alert in sorted(each.alerts, key=_mildness)]
+    first = whole[: max(most - len(dated), most // 2)]
+    rest = sorted(dated[: most - len(first)], key=lambda pair: pair[1].timestamp() if pair[1] else 0)
+    return [*((alert, None) for alert in first), *rest], len(whole) + len(dated) - len(first) - len(rest)
+
+
+def _mildness(alert: sm.Alert) -> tuple[bool, float]:
+    """All rows come before any group. Each goes by the kinder end of its interval, so that few rows do not lead."""
+    direction = AlertRule.parse(alert.rule).direction
+    past = min(direction * (end - alert.limit) for end in (alert.value, *(alert.interval or ())))
+    return alert.group is not None, math.inf if math.isnan(past) else -past / (abs(alert.limit) or 1)
+
+
+def sentence(alert: sm.Alert, report: Report) -> str:
+    """For a chat tool. A space of no width keeps a group's name from being taken for a mention or a link."""
+    if alert.group is not None:
+        alert = dataclasses.replace(alert, group=re.sub(r"[<@\]]", "\\g<0>\u200b", plain(alert.group, 80)))
+    when = (
+        ", {} to {} {}".format(*times([report.start, report.end]), report.zone) if report.start and report.end else ""
+    )
+    return f"{alert}{when}." + (f" {CAVEAT}" if alert.metric.startswith(ESTIMATED) else "")

@@ -43,7 +43,11 @@ class Batches:
         lists = {name: _batches(cells[name], nested=job.truth_is_list) for name in job.true_columns if truth}
         if predictions:
             told_by = next(iter(lists.values())) if lists else _batches(cells[id_name]) if id_name else None
-            lists |= {name: self._predicted(cells[name], told_by, truth) for name in job.pred if name not in lists}
+            lists |= {
+                name: self._predicted(cells[name], told_by, truth)
+                for name in (*job.pred, *job.versus)
+                if name not in lists
+            }
         lengths = {name: lengths_of(each) for name, each in lists.items()}
         if all(each.max() < 0 for each in lengths.values()):
             return block

@@ -15,7 +15,7 @@ from streammetrics._cli.logs.block import Block, LogError
 from streammetrics._cli.logs.selection import Selection
 from streammetrics._cli.logs.where import Where
 from streammetrics._cli.values.batches import Batches
-from streammetrics._cli.values.cells import LogColumn, distinct
+from streammetrics._cli.values.cells import MISSING_WORDS, LogColumn, distinct
 from streammetrics._cli.values.keys import read_groups, read_ids
 from streammetrics._cli.values.label_sets import members, read_sets
 from streammetrics._cli.values.labels import LabelReader, as_label
@@ -23,10 +23,11 @@ from streammetrics._cli.values.lists import flattened
 from streammetrics._cli.values.numbers import MOST_CLASSES, SUM_TOLERANCE, NumberReader, as_lists, holds_lists
 from streammetrics._cli.values.times import Times
 from streammetrics._errors import brief
+from streammetrics._inputs.clusters import cluster_numbers
 from streammetrics._inputs.keys import LONGEST_TEXT
 from streammetrics._inputs.rules import LARGEST
 
-#: Arrays of equal length: the arguments of `update` by name, with labels as codes, and "line" and "id".
+#: Arrays of equal length: the arguments of `update` by name, with labels as codes, and "line", "id" and "versus".
 Arrays: TypeAlias = dict[str, np.ndarray]
 
 _MAX_FUTURE_SECONDS = 60
@@ -36,6 +37,18 @@ _TWO_MODELS = "so they may be two models' and not two classes'. For one model, g
 
 def take(batch: Arrays, rows: np.ndarray | slice) -> Arrays:
     return {name: values[rows] for name, values in batch.items()}
+
+
+def in_log_order(batches: list[Arrays]) -> list[Arrays]:
+    """A block's labelled and unlabelled rows as one batch, whose "labelled" says which are which."""
+    if len(batches) != 2 or batches[0]["y_pred"].shape[1:] != batches[1]["y_pred"].shape[1:]:
+        return batches
+    labelled, bare = batches
+    rows = len(bare["line"])
+    blanks = {name: np.zeros((rows, *values.shape[1:]), values.dtype) for name, values in labelled.items()}
+    joined = {name: np.concatenate([values, bare.get(name, blanks[name])]) for name, values in labelled.items()}
+    joined["labelled"] = np.arange(len(joined["line"])) < len(labelled["line"])
+    return [take(joined, np.argsort(joined["line"], kind="stable"))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,9 +102,28 @@ class Interpreter:
 
             self._set_classes(max([self.labels.classes, *job.spellings], key=fit))
 
-    def rows_in(self, block: Block, *, truth: bool, predictions: bool) -> Iterator[Block]:
-        """The block's lines as blocks of single rows, each small enough to convert."""
+    def rows_in(self, block: Block, *, predictions: bool) -> Iterator[tuple[Block, bool]]:
+        """The block's lines as blocks of single rows, each small enough to convert, and whether each has the truth."""
         block = self.selections["log" if predictions else "labels"].apply(block)
+        truth = bool(self._job.true) and not (predictions and self._job.id)
+        parts = {truth: block}
+        if truth and predictions and self._job.reference:
+            bare = np.logical_and.reduce([self._unlabelled(block.columns[name]) for name in self._job.true_columns])
+            if bare.any():
+                parts = {True: block.take(np.flatnonzero(~bare)), False: block.take(np.flatnonzero(bare))}
+        for truth, part in parts.items():
+            yield from ((rows, truth) for rows in self._single_rows(part, truth, predictions))
+
+    def _unlabelled(self, column: pl.Series) -> np.ndarray:
+        if column.dtype.is_float():
+            column = column.fill_nan(None)
+        if column.dtype not in (pl.String, pl.Categorical, pl.Enum) or column.null_count() == len(column):
+            return column.is_null().to_numpy()
+        texts, positions = distinct(column.cast(pl.String))
+        blank = [text.strip().lower() in MISSING_WORDS and self.labels.find(text.strip()) is None for text in texts]
+        return np.array(blank)[positions]
+
+    def _single_rows(self, block: Block, truth: bool, predictions: bool) -> Iterator[Block]:
         if len(block.lines):
             block = self._batches.spread(block, truth=truth, predictions=predictions)
         # A short list of labels becomes a cell for every label.
@@ -127,13 +159,21 @@ class Interpreter:
             cells[job.weight].reject((weights < 0) | (weights > LARGEST), "weights are finite and not negative")
         if job.group:
             batch["group"] = read_groups([cells[name] for name in job.group])
+        if job.cluster:
+            batch["cluster"] = cluster_numbers(read_groups([cells[job.cluster]]))
         if job.time:
             batch["time"] = self._time(cells[job.time])
-        if job.kind == "labels":
-            batch["y_pred"] = self._value([cells[name] for name in job.pred], predicted=True)
-            return batch if good.all() else take(batch, good)
-        scores = self._scores([cells[name] for name in job.pred])
-        return (batch if good.all() else take(batch, good)) | {"y_pred": scores}
+        models = {"y_pred": job.pred} | ({"versus": job.versus} if job.versus and (truth or job.id) else {})
+        scores = {}
+        for model, names in models.items():
+            columns = [cells[name] for name in names]
+            if job.kind == "labels":
+                batch[model] = self._value(columns, predicted=True)
+            else:
+                scores[model] = self._scores(columns), good.copy()
+        if good.all():
+            return batch | {model: values for model, (values, _) in scores.items()}
+        return take(batch, good) | {model: values[good[kept]] for model, (values, kept) in scores.items()}
 
     def _value(self, columns: list[LogColumn], predicted: bool) -> np.ndarray:
         if self._job.profile.truth == "set":

@@ -1,0 +1,37 @@
+"""One kind of accumulator, kept for the whole log, for each period and for the charts."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+import streammetrics as sm
+from streammetrics._cli.periods import Periods, Trend
+from streammetrics._cli.values.interpreter import Arrays
+
+#: The model's metrics on the labelled rows, the same beside a second model's, and the drift of all predictions.
+MEASURED, VERSUS, DRIFT = "measured", "versus", "drift"
+_SHARED = {"sample_weight": "sample_weight"}
+#: For each track, the arguments of `update` and the arrays of a batch that they take.
+ARGUMENTS = {
+    MEASURED: {"y_true": "y_true", "y_pred": "y_pred", "group": "group", "cluster": "cluster", **_SHARED},
+    VERSUS: {"y_true": "y_true", "y_pred_a": "y_pred", "y_pred_b": "versus", "cluster": "cluster", **_SHARED},
+    DRIFT: {"y_pred": "y_pred", "group": "group", **_SHARED},
+}
+
+
+@dataclasses.dataclass
+class Track:
+    #: Of all rows, or of the window.
+    total: sm.Accumulator
+    periods: Periods | None
+    trend: Trend | None
+    #: How many rows it has been given.
+    position: int = 0
+
+    def add_to_panes(self, arguments: Arrays, times: np.ndarray) -> None:
+        for panes in (self.periods, self.trend):
+            if panes is not None:
+                panes.add(arguments, times)
+        self.position += len(times)
