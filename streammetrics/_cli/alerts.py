@@ -100,6 +100,10 @@ def through_periods(reports: Iterable[Report], count: int) -> Iterator[Report]:
         yield report
 
 
+def _too_few(alert: sm.Alert) -> bool:
+    return alert.state == FIRING and alert.metric == "count" and AlertRule.parse(alert.rule).direction < 0
+
+
 class Sentry:
     """What stands in a growing log, so that each change is told once. `report` gives the rules and the reference."""
 
@@ -132,13 +136,18 @@ class Sentry:
             return []
         return self._noted(check_with(self._of_tallies, _occasion(report)))
 
-    def check_period(self, report: Report, end: float, *, in_turn: bool) -> list[sm.Alert]:
-        """Out of turn, a period has been looked at before or will be again, as when its labels come late."""
+    def check_period(self, report: Report, end: float, *, in_turn: bool, whole: bool) -> list[sm.Alert]:
+        """Out of turn, a period has been looked at before or will be again, as when its labels come late.
+
+        Unless it is `whole`, more rows may come, so it is too early to say that it has too few.
+        """
         if not self._rules:
             return []
         verdicts = verdicts_on(self._of_rows, _occasion(report, in_turn=in_turn))
         newest = {(alert.rule, alert.group): at for at in sorted(self.periods) for alert in self.periods[at]}
         known = {(alert.rule, alert.group) for alert in self.periods.pop(end, ())}
+        if not whole:
+            verdicts = [alert for alert in verdicts if not _too_few(alert) or (alert.rule, alert.group) in known]
 
         def counts(alert: sm.Alert) -> bool:
             place = alert.rule, alert.group

@@ -25,7 +25,7 @@ class Baseline(NamedTuple):
 def baseline_of(job: Job, labelled: sm.Accumulator | None, values: sm.Accumulator | None = None) -> Baseline:
     """`values` is a `Summary` of predictions that are numbers."""
     labelled, values = (each and with_group_keys(each, group_name) for each in (labelled, values))
-    spread = labelled if job.profile.truth == "class" else values
+    spread = labelled if job.profile.truth == "class" and values is None else values
     if labelled is None:
         return Baseline(None, {}, spread)
     return Baseline(labelled.compute(), named_groups(labelled) if job.group else {}, spread)

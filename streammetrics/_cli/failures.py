@@ -7,10 +7,11 @@ import os
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 
 from streammetrics._cli.escaping import plain
-from streammetrics._errors import StreamMetricsError
+from streammetrics._errors import StreamMetricsError, StreamMetricsWarning
 
 _BAD_INPUT, _INTERRUPTED, _READER_GONE = 2, 130, 141
 #: The library's advice, put in terms of flags.
@@ -27,12 +28,15 @@ _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"Raise max_bins, or read bounds\(\)": "Raise --max-bins",
     r"needs reference=: .*": "needs --reference, with labelled rows, in `eval` or `watch`",
 }
+#: The reader of logs gives this warning itself.
+_TOLD_WITH_ITS_LINE = "the two columns of"
 
 
 @contextlib.contextmanager
 def exit_status() -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings():  # which undoes `relay_warnings`
+            yield
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     except BrokenPipeError:
@@ -54,9 +58,19 @@ def _message(error: Exception) -> str:
     return "\n".join(map(plain, _in_flags(message).split("\n")))
 
 
-def warning_in_flags(message: str) -> str:
-    """Errors often quote a log's columns, which may have these names. The library's warnings never do."""
-    return re.sub(r"\by_pred(_a)?\b", "--pred", _in_flags(message).replace("y_pred_b", "--versus"))
+def relay_warnings(warn: Callable[[str], None]) -> None:
+    """Make the library's warnings the command's own. Each comes once, however many periods and groups have it."""
+    told: set[str] = set()
+
+    def show(message: Warning | str, *place: object, **more: object) -> None:
+        kind = re.sub(r"[-+.e\d]*\d", "", str(message))
+        if kind not in told and not kind.startswith(_TOLD_WITH_ITS_LINE):
+            told.add(kind)
+            # Not in `_AS_FLAGS`, since an error may quote a log's column of such a name.
+            warn(re.sub(r"\by_pred(_a)?\b", "--pred", _in_flags(str(message)).replace("y_pred_b", "--versus")))
+
+    warnings.simplefilter("always", StreamMetricsWarning)
+    warnings.showwarning = show
 
 
 def _in_flags(message: str) -> str:

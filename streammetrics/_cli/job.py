@@ -111,6 +111,16 @@ class Job:
         """Whether a prediction must have a score for every class."""
         return self.kind != "labels" and not self.profile.two_sided
 
+    @property
+    def models(self) -> tuple[str, str]:
+        """What to call the two that --versus compares."""
+        return ",".join(self.pred), ",".join(self.versus)
+
+    @property
+    def predicts_a_number(self) -> bool:
+        """Whether a prediction can be one number: a value, or the positive class's score."""
+        return self.profile.truth == "number" or (self.profile.two_sided and self.kind != "labels")
+
     @functools.cached_property
     def true_columns(self) -> tuple[str, ...]:
         """A set of labels may be a column for each. Any other --true is one name, commas and all."""

@@ -7,7 +7,6 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import LateLabels
 from streammetrics._cli.logs.block import BadRow, Block, LogError
 from streammetrics._cli.periods import Periods, Trend
-from streammetrics._cli.report import Report, named_groups, stretch
+from streammetrics._cli.report import Report, report_on, stretch
 from streammetrics._cli.shelf import Shelf
 from streammetrics._cli.tracks import ARGUMENTS, DRIFT, MEASURED, VERSUS, Track
 from streammetrics._cli.values.interpreter import Arrays, Interpreter, Spelling, in_log_order, take
@@ -232,6 +231,7 @@ class Monitor:
         # Labels may lag behind the predictions, and both must cover the same stretch.
         moment = now if timed and self.job.time and DRIFT in self.tracks else None
         report = self._report({name: track.total for name, track in self.tracks.items()}, now=moment)
+        report.running = self.policy.live
         if span is not None:
             report.late = (report.result if report.drift is None else report.drift).late
             if timed:
@@ -254,23 +254,16 @@ class Monitor:
             title += f", last {int(job.window):,} rows"
         if self.late_labels:
             self.join_status = self.late_labels.join.status(self._join_clock())
-        results: dict[str, Any] = {name: each.compute(now=now) for name, each in accumulators.items()}
-
-        def groups(name: str) -> dict[str, sm.Result]:
-            return named_groups(accumulators[name], now) if job.group and grouped and name in accumulators else {}
-
-        return Report(
+        return report_on(
             title,
-            results[MEASURED],
-            groups(MEASURED),
-            self.skipped,
-            self.policy.rules,
+            accumulators,
+            grouped=grouped and bool(job.group),
+            now=now,
+            skipped=self.skipped,
+            rules=self.policy.rules,
             join=self.join_status,
-            drift=results.get(DRIFT),
-            drift_groups=groups(DRIFT),
             reference=self.baseline.result,
             reference_groups=self.baseline.groups,
-            versus=results.get(VERSUS),
-            models=(",".join(job.pred), ",".join(job.versus)),
+            models=job.models,
             takes_labels=bool(job.true),
         )

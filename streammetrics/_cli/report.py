@@ -12,10 +12,12 @@ from typing import Any
 import streammetrics as sm
 from streammetrics._alerts.alerts import limit_of
 from streammetrics._alerts.rules import AlertRule
+from streammetrics._cli.tracks import DRIFT, MEASURED, VERSUS
 from streammetrics._declarations.catalogue import ALIASES
+from streammetrics._inference.differences import Standard
 from streammetrics._inputs.times import EPOCH
 from streammetrics._metrics.drift import CAVEAT, ESTIMATED
-from streammetrics._results.differences import Differences
+from streammetrics._results.differences import Differences, at_standard
 from streammetrics._results.result import interval_if_any, snapshot_of
 
 #: The metrics that stand for a task, the most telling first.
@@ -97,6 +99,8 @@ class Report:
     versus: Differences | None = None
     #: The columns of those two.
     models: tuple[str, str] = ("a", "b")
+    #: Whether `versus` is one of many looks at the same growing rows.
+    running: bool = False
     #: False without --true, when `result` can never have rows.
     takes_labels: bool = True
     #: Whether there is time for the intervals of `result` and `drift` that have no closed form.
@@ -129,10 +133,18 @@ class Report:
         chosen = [name for name in names if self.drift is not None and name in self.drift]
         return list(self.drift or ()) if len(chosen) < 2 else chosen[:_MOST_HEADLINES]
 
+    @functools.cached_property
+    def verdicts(self) -> Differences | None:
+        """`versus` for people to act on: where they look again and again, its intervals allow for that."""
+        if self.versus is None or not self.running:
+            return self.versus
+        return at_standard(self.versus, Standard(anytime=True))
+
     @property
     def caveat(self) -> str | None:
         """What must be said wherever its estimates are shown, if it has any."""
-        return CAVEAT if any(name.startswith(ESTIMATED) for name in self.drift or ()) else None
+        names = self.result if self.drift is None else self.drift  # a saved `Drift` is a result like any other
+        return CAVEAT if any(name.startswith(ESTIMATED) for name in names) else None
 
     def limit_of(self, rule: AlertRule) -> float:
         """The number that a rule's limit comes to, for all rows together."""
@@ -159,3 +171,18 @@ class Report:
             return -math.inf if math.isnan(ends[0]) else min(sign * end for end in ends), sign * value
 
         return sorted(self.groups, key=badness, reverse=True)
+
+
+def report_on(
+    title: str, tracks: Mapping[str, sm.Accumulator], *, grouped: bool, now: float | None = None, **fields: Any
+) -> Report:
+    """From an accumulator for each track. `fields` are the rest of the `Report`."""
+    results: dict[str, Any] = {name: each.compute(now=now) for name, each in tracks.items()}
+    groups: dict[str, Any] = {
+        name: named_groups(each, now) for name, each in tracks.items() if grouped and name != VERSUS
+    }
+    result, by_group = results[MEASURED], groups.get(MEASURED, {})
+    if isinstance(result, Differences):  # a saved `Comparison`, whose first model stands for --pred
+        results[VERSUS], result, by_group = result, result.a, {name: each.a for name, each in by_group.items()}
+    drift = {"drift": results.get(DRIFT), "drift_groups": groups.get(DRIFT, {})}
+    return Report(title, result, by_group, versus=results.get(VERSUS), **drift, **fields)

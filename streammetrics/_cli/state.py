@@ -110,19 +110,27 @@ class Watched:
 class Saved(NamedTuple):
     """What `show` prints."""
 
-    #: With the bad rows in its `skipped`.
-    total: sm.Accumulator
+    #: By name. Anything but a state file is the measured one alone.
+    tracks: Mapping[str, Track]
     join: Mapping[str, int] | None = None
-    periods: Periods | None = None
-    #: The `Comparison` and the `Drift`, by the names of their tracks, where the state has them.
-    beside: Mapping[str, Track] = {}
+    models: tuple[str, str] = ("a", "b")
+    takes_labels: bool = True
+
+    @classmethod
+    def of(cls, accumulator: sm.Accumulator, join: Mapping[str, int] | None = None) -> Saved:
+        return cls({MEASURED: Track(accumulator, None, None)}, join)
+
+    @property
+    def main(self) -> sm.Accumulator:
+        """The one that --save writes, which has the bad rows in its `skipped`."""
+        return self.tracks[MEASURED if self.takes_labels else DRIFT].total
 
 
 def read_saved(data: bytes) -> Saved:
     """A state file, or a saved accumulator."""
     found = _unpack(data)
     if found is None:
-        return Saved(sm.from_bytes(data))
+        return Saved.of(sm.from_bytes(data))
     header, blobs = found
     with container.damage_as_format_error():
         job, tracks = Job.from_flags(header["job"]), {}
@@ -132,10 +140,9 @@ def read_saved(data: bytes) -> Saved:
                 periods = Periods(_unwindowed(total), job.boundaries, job.span) if job.boundaries else None
                 tracks[name] = Track(total, periods, None)
                 _fill_panes(tracks[name], _prefix(name), header, blobs)
-        measured = tracks.pop(MEASURED)
-        main = measured if job.true else tracks.pop(DRIFT)
-        add_skipped(main.total, int(header["skipped"]))
-        return Saved(main.total, header["join"], main.periods, tracks)
+        saved = Saved(tracks, header["join"], job.models, bool(job.true))
+        add_skipped(saved.main, int(header["skipped"]))
+        return saved
 
 
 def _unwindowed(total: sm.Accumulator) -> sm.Accumulator:

@@ -35,3 +35,8 @@ class Track:
             if panes is not None:
                 panes.add(arguments, times)
         self.position += len(times)
+
+    def merge(self, other: Track) -> None:
+        self.total.merge(other.total)
+        if self.periods and other.periods:
+            self.periods.merge(other.periods)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import queue
 import shlex
+import socket
 import subprocess
 import sys
 import threading
@@ -60,6 +61,16 @@ def count_is(count):
     return lambda line: line["count"] == count
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def changes_in(lines):
+    return [(alert["rule"], alert["group"], alert["state"]) for line in lines for alert in line["alerts"]]
+
+
 class Process:
     """A running command whose lines of JSON can be waited for."""
 
@@ -72,6 +83,10 @@ class Process:
         for line in self.popen.stdout:
             self._lines.put(line)
         self._lines.put(None)
+
+    def output(self):
+        """All that is left, once it has ended."""
+        return b"".join(iter(lambda: self._lines.get(timeout=PATIENCE), None)).decode()
 
     def wait_for(self, test):
         while (line := self._lines.get(timeout=PATIENCE)) is not None:

@@ -4,11 +4,10 @@ import doctest
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 
 from streammetrics._cli.options import streammetrics
-from tests.cli.support import ROOT
+from tests.cli.support import ROOT, free_port
 
 MANUAL = (ROOT / "docs" / "command-line.md").read_text("utf-8")
 
@@ -17,12 +16,6 @@ def examples():
     for block in re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text("utf-8") + MANUAL, re.DOTALL):
         for example in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
             yield example.split("\n", 1)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def test_the_examples_print_what_they_show(cli, watch, tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from streammetrics._alerts.rules import COUNTS, AlertRule
 from streammetrics._cli.alerts import through_periods, with_alerts
 from streammetrics._cli.baseline import Baseline
 from streammetrics._cli.commands.reference import read_reference
-from streammetrics._cli.failures import warning_in_flags
+from streammetrics._cli.failures import relay_warnings
 from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import JOIN_BLOCK_BYTES
 from streammetrics._cli.logs.block import BLOCK_BYTES
@@ -50,7 +49,7 @@ def make_monitor(options: dict[str, Any], warn: Callable[[str], None], *, live: 
             raise InputError(f"--{flag.replace('_', '-')} needs --true, the column of labels")
     if not (options["true"] or options["reference"]):
         raise InputError("Missing option '--true'. For a log without labels, give --reference")
-    warnings.showwarning = lambda message, *place, **more: warn(warning_in_flags(str(message)))
+    relay_warnings(warn)
     job = Job.from_flags(options)
     if not live and not job.time and (job.every or job.span):
         raise InputError(f"--{'every' if job.every else 'window'} needs --time, the column that says when")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import stat
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,16 +24,21 @@ from streammetrics._metrics.drift import ESTIMATED
 from streammetrics._storage.container import MAGIC
 from streammetrics._tasks.interface import task_of
 
+_NEEDS_TRUE = "it is a log, so --true must name its labels. The other logs may lack that column"
+
 
 class _ReferenceMonitor(Monitor):
-    """Also keeps the spread of predictions that are numbers, which their metrics do not show."""
+    """Also keeps the spread of the predictions, where there are no classes' counts to show it."""
 
     values: sm.Summary | None = None
 
     def count(self, batch: Arrays, block: Block) -> None:
         super().count(batch, block)
-        if self.job.profile.truth == "number" and len(batch["line"]):
-            self.values = self.values or sm.Summary(quantiles=0.5, max_groups=10**8)
+        if (self.job.profile.truth == "number" or not self.job.true) and len(batch["line"]):
+            if batch["y_pred"].ndim > 1:
+                raise InputError(_NEEDS_TRUE)
+            if self.values is None:
+                self.values = sm.Summary(quantiles=0.5, max_groups=self.job.max_groups)
             self.values.update(batch["y_pred"], sample_weight=batch.get("sample_weight"), group=batch.get("group"))
 
 
@@ -42,12 +48,8 @@ def read_reference(
     """The job, completed from the reference, and the reference."""
     try:
         if _is_saved(path):
-            saved = read_saved(Path(path).read_bytes()).total
-            numbers = (
-                job.profile.truth == "number"
-                and len(task_of(saved).inputs) == 1
-                and "psi" not in task_of(saved).metrics
-            )
+            saved = read_saved(Path(path).read_bytes()).main
+            numbers = job.predicts_a_number and len(task_of(saved).inputs) == 1 and "psi" not in task_of(saved).metrics
             labelled, values = (None, saved) if numbers else (saved, None)
         else:
             labelled, values = _measure(path, job, policy, encoding, warn)
@@ -67,6 +69,8 @@ def read_reference(
         if not job.true:
             raise InputError(f"{problem}, so it needs --true.{remedy}")
         warn(f"{problem}.{remedy}")
+    elif job.profile.two_sided and labelled is None:
+        warn(f"--reference {path} gives drift but no estimates, for which it needs labels, named by --true")
     elif job.profile.two_sided and job.kind != "labels" and "estimated_roc_auc" not in drift:
         warn(
             f"--reference {path} kept no scores, so drift and estimates go by the threshold alone. Save it with roc_auc"
@@ -75,7 +79,7 @@ def read_reference(
 
 
 def _is_saved(path: str) -> bool:
-    if not os.path.isfile(path):  # looking into a pipe would use it up
+    if path == "-" or not stat.S_ISREG(os.stat(path).st_mode):  # looking into a pipe would use it up
         return False
     with open(path, "rb") as file:
         return file.read(len(MAGIC)) == MAGIC
@@ -91,8 +95,8 @@ def _measure(
     path: str, job: Job, policy: Policy, encoding: str, warn: Callable[[str], None]
 ) -> tuple[sm.Accumulator | None, sm.Accumulator | None]:
     """Its columns are those of the log, but it needs no times or ids, and may lack groups and clusters."""
-    if not job.true and job.profile.truth != "number":
-        raise InputError("it is a log, so --true must name its labels. The other logs may lack that column")
+    if not (job.true or job.predicts_a_number):
+        raise InputError(_NEEDS_TRUE)
     timeless = dataclasses.replace(job, time=None, window=None, every=None, id=None, label_id=None)
     job = dataclasses.replace(
         timeless,

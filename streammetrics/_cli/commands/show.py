@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import collections
+import functools
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 import streammetrics as sm
-from streammetrics._alerts.rules import COUNTS
+from streammetrics._alerts.rules import COUNTS, AlertRule
 from streammetrics._cli.alerts import with_alerts
 from streammetrics._cli.escaping import plain
+from streammetrics._cli.failures import relay_warnings
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
-from streammetrics._cli.periods import Periods
-from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report, named_groups, stretch
+from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report, report_on, stretch
 from streammetrics._cli.state import Saved, read_saved
+from streammetrics._cli.tracks import DRIFT, MEASURED, VERSUS, Track
 from streammetrics._errors import FormatError, InputError, MergeError, brief
 from streammetrics._serving.reading import StoreReader, is_store
 from streammetrics._settings.windows import TimeWindow, timed
 from streammetrics._tasks.interface import task_of
+
+_TRACKS = {DRIFT: "the drift from a --reference", VERSUS: "the comparison of --versus"}
 
 
 def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
@@ -33,48 +37,17 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
         return False
     if options["version"] is not None and not any(map(is_store, locations)):
         raise InputError("--version is for the store of a Shared. A saved accumulator has none")
-    source, version, first = _load(locations[0], options)
-    total, periods, sources, joined = first.total, first.periods, [source], collections.Counter(first.join)
-    for location in locations[1:]:
-        source, its_version, saved = _load(location, options)
-        version = version if version == its_version else None
-        try:
-            total.merge(saved.total)
-        except MergeError as error:
-            raise MergeError(f"{source} cannot be merged with {sources[0]}: {error}") from None
-        if periods and saved.periods and saved.periods.boundaries == periods.boundaries:
-            periods.merge(saved.periods)
-        elif periods:
-            periods, errors = None, terminal.console(stderr=True)
-            terminal.warn(errors, f"{source} lacks the periods of {sources[0]}, so none are shown")
-        joined.update(saved.join)
-        sources.append(source)
-
-    settings, result, groups = task_of(total).settings, total.compute(), named_groups(total)
-    rules = tuple(dict.fromkeys(options["alert"]))
+    warn = functools.partial(terminal.warn, terminal.console(stderr=True))
+    relay_warnings(warn)
+    sources, version, saved = _merged(locations, options, warn)
+    total, rules = saved.main, tuple(dict.fromkeys(options["alert"]))
+    report = _report(saved, version, rules)
+    measured, drift = report.result if saved.takes_labels else (), report.drift or ()
     for rule in rules:
-        if rule.metric not in result and rule.metric not in COUNTS:
-            raise InputError(f"--alert {rule}: the metrics that were saved are {', '.join(result)}")
-    report = with_alerts(
-        Report(
-            settings.task.capitalize()
-            + (f", {settings.window}" if settings.window else "")
-            + (f", version {version}" if version else ""),
-            result,
-            groups if list(groups) != ["null"] else {},
-            result.skipped,
-            rules,
-            late=result.late if timed(settings.window) else None,
-            join=dict(joined) if any(joined.values()) else None,
-            version=version,
-        )
-    )
-    if isinstance(window := settings.window, TimeWindow):
-        if window.clock == "wall":
-            report.start, report.end = stretch(window, time.time())
-        elif panes := total.history():
-            report.start, report.end = stretch(window, (panes[-1][0] + window.step / 2).timestamp())
-    by_period = list(_period_reports(report, periods, grouped=options["json"])) if periods else []
+        if not any(rule.metric in names for names in (measured, drift, COUNTS)):
+            raise InputError(f"--alert {rule}: the metrics that were saved are {', '.join([*measured, *drift])}")
+    report = with_alerts(report)
+    by_period = list(_period_reports(report, saved, grouped=options["json"]))
     if options["save"]:
         total.save(options["save"])
     if options["report"]:
@@ -86,15 +59,80 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
     return bool(report.alerts)
 
 
-def _period_reports(whole: Report, periods: Periods, *, grouped: bool) -> Iterator[Report]:
+def _merged(
+    locations: Sequence[str], options: dict[str, Any], warn: Callable[[str], None]
+) -> tuple[list[str], str | None, Saved]:
+    """As `_load`, for all of them together."""
+    source, version, first = _load(locations[0], options)
+    tracks, sources, joined = dict(first.tracks), [source], collections.Counter(first.join)
+    for location in locations[1:]:
+        source, its_version, saved = _load(location, options)
+        version = version if version == its_version else None
+        if saved.takes_labels != first.takes_labels:
+            raise MergeError(
+                f"{source} cannot be merged with {sources[0]}: one is a state that was made without --true"
+            )
+        for name in sorted(tracks.keys() ^ saved.tracks.keys()):
+            warn(f"only some of the files have {_TRACKS[name]}, so it is not shown")
+            tracks.pop(name, None)
+        ours, theirs = tracks[MEASURED].periods, saved.tracks[MEASURED].periods
+        if ours and not (theirs and theirs.boundaries == ours.boundaries):
+            warn(f"{source} lacks the periods of {sources[0]}, so none are shown")
+            tracks = {name: Track(track.total, None, None) for name, track in tracks.items()}
+        for name, track in tracks.items():
+            try:
+                track.merge(saved.tracks[name])
+            except MergeError as error:
+                raise MergeError(f"{source} cannot be merged with {sources[0]}: {error}") from None
+        joined.update(saved.join)
+        sources.append(source)
+    return sources, version, first._replace(tracks=tracks, join=dict(joined) if any(joined.values()) else None)
+
+
+def _report(saved: Saved, version: str | None, rules: tuple[AlertRule, ...]) -> Report:
+    totals = {name: track.total for name, track in saved.tracks.items()}
+    settings, widest = task_of(totals[MEASURED]).settings, totals.get(DRIFT, totals[MEASURED])
+    start, end, now = None, None, None
+    if isinstance(window := settings.window, TimeWindow):
+        if window.clock == "wall":
+            start, end = stretch(window, time.time())
+        elif panes := widest.history():
+            middle = (panes[-1][0] + window.step / 2).timestamp()
+            (start, end), now = stretch(window, middle), middle if DRIFT in totals else None  # labels may lag
+    return report_on(
+        settings.task.capitalize() + (f", {window}" if window else "") + (f", version {version}" if version else ""),
+        totals,
+        grouped=any(key is not None for key in widest.compute_groups()),
+        now=now,
+        skipped=saved.main.compute().skipped,
+        rules=rules,
+        start=start,
+        end=end,
+        late=widest.compute().late if timed(window) else None,
+        join=saved.join,
+        version=version,
+        models=saved.models,
+        takes_labels=saved.takes_labels,
+    )
+
+
+def _period_reports(whole: Report, saved: Saved, *, grouped: bool) -> Iterator[Report]:
     """Alerts are not checked in these, or one bad day would fail every check for a year."""
-    ends = periods.ends()
+    tracks = {name: track.periods for name, track in saved.tracks.items() if track.periods}
+    ends = tracks.get(DRIFT, tracks[MEASURED]).ends() if tracks else []
     for end in ends:
-        start, accumulator = periods.ending_at(end)
-        groups = named_groups(accumulator) if whole.groups and grouped else {}
-        report = Report(whole.title, accumulator.compute(), groups, whole.skipped, whole.rules)
-        report.thorough = len(ends) <= MOST_THOROUGH_PERIODS
-        yield report.covering(start, end, periods.boundaries.zone)
+        parts = {name: periods.ending_at(end) for name, periods in tracks.items()}
+        report = report_on(
+            whole.title,
+            {name: accumulator for name, (_, accumulator) in parts.items()},
+            grouped=grouped and bool(whole.groups or whole.drift_groups),
+            skipped=whole.skipped,
+            rules=whole.rules,
+            models=whole.models,
+            takes_labels=whole.takes_labels,
+            thorough=len(ends) <= MOST_THOROUGH_PERIODS,
+        )
+        yield report.covering(parts[MEASURED][0], end, tracks[MEASURED].boundaries.zone)
 
 
 def _load(location: str, options: dict[str, Any]) -> tuple[str, str | None, Saved]:
@@ -115,7 +153,7 @@ def _load(location: str, options: dict[str, Any]) -> tuple[str, str | None, Save
         listed = ", ".join(brief(each or "") for each in versions) or "none"
         raise InputError(f"{brief(name)} in {store.address} has no version {brief(asked or '')}. It has {listed}")
     pooled = store.read(name, version)
-    return store.address, version, Saved(pooled.accumulator, pooled.join_status)
+    return store.address, version, Saved.of(pooled.accumulator, pooled.join_status)
 
 
 def _list_versions(locations: Sequence[str], options: dict[str, Any]) -> None:

@@ -169,6 +169,7 @@ class _Watch:
         ends = monitor.periods.ends()
         due = [end for end in ends if end > watched.reported and (last or end <= now)]
         told = self._revisit(due)
+        ended = all(follower.ended for follower in watched.followers.values())
         looked_at, with_rows = due, set(due)
         if counts_rows(monitor) or (monitor.policy.rules and not monitor.job.time):
             recent = [end for end in ends if end >= watched.reported]
@@ -176,7 +177,7 @@ class _Watch:
         for end in looked_at:
             if end in with_rows or end <= now:
                 report = monitor.report_period(end, thorough=len(due) <= MOST_THOROUGH_PERIODS)
-                changes = self._sentry.check_period(report, end, in_turn=end <= now)
+                changes = self._sentry.check_period(report, end, in_turn=end <= now, whole=end <= now or ended)
                 if end in with_rows or changes:
                     self._tell(report, changes)
                     told = True
@@ -195,7 +196,7 @@ class _Watch:
         for end in sorted(changed.difference(due)) if monitor.policy.rules else ():
             if end <= past:
                 report = monitor.report_period(end, thorough=True)
-                if changes := self._sentry.check_period(report, end, in_turn=False):
+                if changes := self._sentry.check_period(report, end, in_turn=False, whole=False):
                     told = self._tell(report, changes)
         return told
 

@@ -16,11 +16,12 @@ _DIFFERENCE = ["a", "b", "b - a", "95% interval", "p", "verdict"]
 
 
 def versus(report: Report, names: Sequence[str]) -> Grid | None:
-    if report.versus is None:
+    if report.verdicts is None:
         return None
     a, b = (plain(name, LONGEST_NAME) for name in report.models)
-    rows = [[name, *_difference(report.versus[name])] for name in names]
-    return Grid(f"{a} (a) versus {b} (b)", ["metric", *_DIFFERENCE], rows)
+    rows = [[name, *_difference(report.verdicts[name])] for name in names]
+    title = f"{a} (a) versus {b} (b)" + ", allowing for repeated looks" * report.running
+    return Grid(title, ["metric", *_DIFFERENCE], rows)
 
 
 def versus_periods(reports: Sequence[Report], most: int) -> Grid | None:

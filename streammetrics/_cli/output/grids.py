@@ -39,7 +39,8 @@ def metrics(report: Report, names: Sequence[str]) -> Grid:
     rows = [[name, figure(result[name]), span(interval(result, name, thorough=report.thorough))] for name in names]
     flagged = {index for index, name in enumerate(names) if (name, None) in firing(report)}
     if (reference := report.reference) is None:
-        return Grid("", ["metric", "value", "95% interval"], rows, flagged)
+        note = report.caveat if report.drift is None else None
+        return Grid("", ["metric", "value", "95% interval"], rows, flagged, note)
     rows = [[*row, figure(reference[row[0]]) if row[0] in reference else ""] for row in rows]
     return Grid("", ["metric", "value", "95% interval", "reference"], rows, flagged)
 

@@ -82,8 +82,8 @@ def one_line(report: Report) -> Text:
     parts = [summary(report)]
     if _has_labels(report):
         parts.append(", ".join(f"{name} {figure(report.result[name])}" for name in report.headlines))
-    if report.versus is not None:
-        lead = report.versus[report.headlines[0]]
+    if report.verdicts is not None:
+        lead = report.verdicts[report.headlines[0]]
         parts.append(f"b - a of {report.headlines[0]} {figure(lead.value)}, {lead.verdict}")
     if report.drift is not None:
         parts.append(", ".join(f"{name} {figure(report.drift[name])}" for name in report.drift_headlines))

@@ -32,7 +32,7 @@ Arrays: TypeAlias = dict[str, np.ndarray]
 
 _MAX_FUTURE_SECONDS = 60
 _MOST_CELLS = 1 << 22
-_TWO_MODELS = "so they may be two models' and not two classes'. For one model, give --pred one column"
+_TWO_MODELS = "so they may be two models' and not two classes'. For two models, give one to --pred and one to --versus"
 
 
 def take(batch: Arrays, rows: np.ndarray | slice) -> Arrays:
