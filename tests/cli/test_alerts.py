@@ -1,7 +1,12 @@
+import re
+import time
+
+import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from tests.cli.support import LABELS, write
+from tests.cli.support import LABELS, append, changes_in, count_is, write
 
 
 def log(**groups):
@@ -68,3 +73,96 @@ def test_one_bad_period_fires_and_so_does_a_bad_whole(cli):
     outcome = cli(*flags, "--json")
     assert (outcome.status, any(line["alerts"] for line in outcome.lines)) == (1, False)
     assert "ALERT recall<0.6 overall" in outcome.err
+
+
+def test_one_wrong_row_in_a_group_does_not_fire(cli):
+    log(large=(950, 50), single=(0, 1))
+    assert fired(cli, "accuracy<0.8") == []
+
+
+def test_many_healthy_groups_and_periods_do_not_fire_by_chance(cli, watch):
+    """Every one of the 20 groups is right at the limit on each of 50 days."""
+    random, rows = np.random.default_rng(0), 100_000
+    frame = pd.DataFrame({"label": 1, "guess": (random.random(rows) < 0.9).astype(int)})
+    frame = frame.assign(g=random.integers(0, 20, rows), t=1704067200 + np.arange(rows) // 2000 * 86400)
+    frame.to_csv("log", index=False)
+    flags = ("log", LABELS, "--metrics accuracy --group g --time t --every 1d --alert 'accuracy<0.9'")
+    lines = cli("eval", *flags, "--json").lines
+    by_chance = [g for line in lines for g in line["groups"].values() if g["intervals"]["accuracy"][1] < 0.9]
+    assert len(by_chance) > 10 and changes_in(lines) == []
+    assert changes_in(watch(iter([lambda line: line["start"] > "2024-02-18"]), *flags).lines) == []
+
+
+def test_the_newest_and_worst_of_many_alerts_are_shown(cli):
+    days = pd.date_range("2024-01-01", periods=85).strftime("%Y-%m-%d")
+    write("log", "label,guess,t\n" + "".join(f"1,0,{day}\n" * 40 for day in days))
+    out = cli("eval log", LABELS, "--time t --every 1d --alert 'recall<0.8'").out
+    assert [line[-10:] for line in out.splitlines() if line.startswith("ALERT")][1:] == list(days[-49:])
+    assert "and 36 more alerts" in out
+
+    log(**{f"g{right}": (right, 200 - right) for right in range(84, -1, -1)})
+    out = cli("eval log", LABELS, "--group g --alert 'recall<0.8'").out
+    assert re.findall(r"ALERT recall<0.8 in group g(\d+)", out) == list(map(str, range(49)))
+
+
+def test_a_service_that_dies_has_no_data_and_does_not_recover(watch, monkeypatch):
+    write("log", "label,guess\n" + "1,0\n" * 50)
+
+    def script():
+        yield count_is(50)
+        real = time.time
+        monkeypatch.setattr(time, "time", lambda: real() + 7200)
+        yield count_is(0)
+        append("log", "1,1\n" * 200)
+        yield count_is(200)
+
+    lines = watch(script(), "log", LABELS, "--window 1h --alert 'recall<0.8' --alert 'count<10'").lines
+    assert changes_in(lines) == [
+        ("recall<0.8", None, "firing"),
+        ("recall<0.8", None, "no data"),
+        ("count<10", None, "firing"),
+        ("recall<0.8", None, "recovered"),
+        ("count<10", None, "recovered"),
+    ]
+
+
+@pytest.mark.parametrize("reference", ["", "--reference reference"])
+def test_wrong_labels_for_a_day_that_is_over_fire_when_they_come(watch, reference):
+    write("reference", "label,guess\n" + "1,1\n0,0\n" * 50)
+    write("log", "id,guess,t\n" + "".join(f"{n},1,2024-01-0{1 + n // 100}\n" for n in range(300)))
+    write("labels", "id,label\n0,1\n" + "".join(f"{n},1\n" for n in range(100, 300)))
+    flags = ("log", LABELS, "--labels-from labels --id id --time t --every 1d --alert 'accuracy<0.8' --state state")
+
+    def script():
+        yield lambda line: line["start"] > "2024-01-02"
+        append("labels", "".join(f"{n},0\n" for n in range(1, 100)))
+        yield lambda line: line["alerts"]
+
+    lines = watch(script(), *flags, reference).lines
+    told = [(line["start"][:10], line["count"], alert["state"]) for line in lines for alert in line["alerts"]]
+    assert told == [("2024-01-01", 100, "firing"), ("2024-01-03", 100, "recovered")]  # the open day, at the end
+
+
+def test_rules_on_bad_rows_and_waiting_rows(cli, watch):
+    write("log", "id,guess\n1,1\n2,1\n3,oops\n")
+    write("labels", "id,label\n")
+    flags = ("log", LABELS, "--labels-from labels --id id --skip-bad --alert 'skipped>0' --alert 'pending>1'")
+    both = [("skipped>0", None, "firing"), ("pending>1", None, "firing")]
+    assert changes_in(cli("eval", *flags, "--json").lines) == both
+
+    def script():
+        yield lambda line: line["join"]["pending"] == 2
+        append("labels", "1,1\n")
+        yield count_is(1)
+
+    assert changes_in(watch(script(), *flags).lines) == [*both, ("pending>1", None, "recovered")]
+
+
+def test_a_day_without_rows_has_too_few_but_one_that_is_cut_short_does_not(cli, watch):
+    write("log", "label,guess,t\n" + "1,1,2024-01-01\n" * 20 + "1,1,2024-01-03\n" * 20 + "1,1,2024-01-04\n")
+    flags = ("log", LABELS, "--time t --every 1d --alert 'count<10'")
+    finished = cli("eval", *flags, "--json").lines
+    assert [line["start"][8:10] for line in finished if line["alerts"]] == ["02", "04"]
+    lines = watch(iter([lambda line: line["start"] > "2024-01-03"]), *flags).lines
+    told = [(line["start"][8:10], alert["state"]) for line in lines for alert in line["alerts"]]
+    assert told == [("02", "firing"), ("03", "recovered")] and lines[-1]["count"] == 1

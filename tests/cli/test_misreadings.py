@@ -2,6 +2,7 @@
 
 import csv
 
+import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
@@ -130,3 +131,25 @@ def test_prose_with_line_breaks_is_not_taken_for_rows(cli):
         log.to_csv("log", index=False, quoting=quoting)
         outcome = cli("eval log", LABELS, "--json")
         assert (outcome.json["count"], outcome.err) == (50, "")
+
+
+def test_the_librarys_warnings_come_once_and_speak_of_flags(cli):
+    write("log", "y,p_a,p_b,p_c,t\n" + "".join(f"a,0.9,0.6,0.1,2024-01-0{day}\n" for day in range(1, 5)))
+    err = cli("eval log --task multiclass --true y --pred p_a,p_b,p_c --time t --every 1d").err
+    assert err == (
+        "warning: a row of --pred does not sum to 1, so the probability metrics may mislead. "
+        "Normalise the rows, or pass --input logits or scores\n"
+    )
+    write("log", "y,v1,v2\n1,0.9,0.6\n")
+    assert cli("eval log --task binary --true y --pred v1,v2").err.count("warning") == 1
+
+
+def test_a_blurred_sketch_is_told_by_eval_and_show(cli):
+    random = np.random.default_rng(0)
+    y = random.integers(0, 2, 5000)
+    scores = np.where(random.random(5000) < 0.2, random.random(5000), 0.3 + 1e-4 * (y + random.normal(size=5000)))
+    pd.DataFrame({"y": y, "p": scores, "g": np.arange(5000) % 3}).to_csv("log")
+    flags = "--task binary --true y --pred p --input probabilities --metrics roc_auc --max-bins 64 --group g"
+    for outcome in (cli("eval log", flags, "--save saved"), cli("show saved")):
+        (line,) = outcome.err.splitlines()
+        assert line.startswith("warning: roc_auc is blurred") and line.endswith("Raise --max-bins")

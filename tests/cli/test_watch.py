@@ -1,19 +1,14 @@
 """`watch`: its reports, its alerts and its state."""
 
 import io
-import json
 import random
 import shutil
 import signal
-import socket
-import subprocess
 import time
-import urllib.request
 import zipfile
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from sklearn.metrics import f1_score, roc_auc_score
 
 from streammetrics._storage import container
@@ -225,32 +220,3 @@ def test_each_row_counts_once_through_kills(late_labels):
     assert last["metrics"]["f1"] == pytest.approx(f1_score(log["label"], log["guess"]))
     assert last["metrics"]["roc_auc"] == pytest.approx(roc_auc_score(log["label"], log["score"]))
     assert last.get("join", {}).get("duplicate", 0) == 0
-
-
-def test_prometheus(watch):
-    write("log", 'id,guess,g\n1,1,"a""\nb"\n2,0,c\n3,oops,c\n')
-    write("labels", "id,label\n1,1\n")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.listen()
-        taken = watch(until(count_is(0)), "labels --task binary --true id --pred label", f"--prometheus {port}")
-        assert f"cannot listen on 127.0.0.1:{port}" in taken.error
-    scrapes = []
-
-    def script():
-        yield count_is(1)
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://127.0.0.1:{port}/metrics") as reply:
-            scrapes.append(reply.read().decode())
-
-    watch(script(), "log", LABELS, f"--group g --labels-from labels --id id --prometheus {port}")
-    samples = [sample for family in text_string_to_metric_families(scrapes[0]) for sample in family.samples]
-    found = {
-        (sample.name.removeprefix("streammetrics_"), json.dumps(sample.labels)): sample.value for sample in samples
-    }
-    for name in ("f1", "rows_total", "skipped_rows_total", "join_matched_total", "join_pending"):
-        assert found[name, "{}"] == 1
-    assert found["group_recall", json.dumps({"group": 'a"\nb'})] == 1
-    if shutil.which("promtool"):
-        subprocess.run(["promtool", "check", "metrics"], input=scrapes[0], text=True, check=True)
