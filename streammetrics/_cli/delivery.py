@@ -114,7 +114,7 @@ def finish(couriers: Sequence[Courier], *, kept: bool) -> None:
     for courier in couriers:
         courier.wait(max(0.0, deadline - time.monotonic()))
         if left := len(courier.outbox):
-            fate = "and --state keeps them for the next run" if kept else "and gave up"
+            fate = "which --state keeps for the next run" if kept else "and gave up"
             courier.warn(f"{courier.flag} did not deliver {left:,} change{'s' * (left != 1)} in time, {fate}")
 
 

@@ -123,7 +123,7 @@ def test_counting_goes_on_while_a_delivery_hangs_and_a_restart_delivers_it(watch
     with monkeypatch.context() as patch:
         patch.setattr(delivery, "_LAST_SECONDS", 0)
         err = watch(script(), *FLAGS, server.flag, "--state state").err
-    assert "did not deliver 1 change in time, and --state keeps" in err
+    assert "did not deliver 1 change in time, which --state keeps" in err
     for _ in range(2):
         watch(iter([count_is(41)]), *FLAGS, server.flag, "--state state")
     assert [change["count"] for *_, change in server.received.queue] == [40]

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -168,7 +168,10 @@ class _Watch:
         assert monitor.periods is not None
         ends = monitor.periods.ends()
         due = [end for end in ends if end > watched.reported and (last or end <= now)]
-        told = self._revisit(due)
+        changed = {end for track in monitor.tracks.values() if track.periods for end in track.periods.changed_ends()}
+        told = self._revisit(end for end in changed if end <= watched.reported)
+        # A period whose labels are coming is past even if no later one has a label to show it.
+        ahead = [end for end in changed.difference(due) if watched.reported < end <= time.time()]
         ended = all(follower.ended for follower in watched.followers.values())
         looked_at, with_rows = due, set(due)
         if counts_rows(monitor) or (monitor.policy.rules and not monitor.job.time):
@@ -183,21 +186,18 @@ class _Watch:
                     told = True
                 if end <= now:
                     watched.reported = end
+        told |= self._revisit(ahead if monitor.late_labels else ())
         monitor.keep_newest_periods(_PERIODS_KEPT)
         self._sentry.drop_before(monitor.periods.earliest_end)
         return told
 
-    def _revisit(self, due: list[float]) -> bool:
-        """Look again at the past periods that have gained rows, and tell of those whose alerts change."""
-        monitor, told = self._monitor, False
-        changed = {end for track in monitor.tracks.values() if track.periods for end in track.periods.changed_ends()}
-        # A period whose labels are coming is past even if no later one has a label to show it.
-        past = max(self._watched.reported, time.time() if monitor.late_labels else -math.inf)
-        for end in sorted(changed.difference(due)) if monitor.policy.rules else ():
-            if end <= past:
-                report = monitor.report_period(end, thorough=True)
-                if changes := self._sentry.check_period(report, end, in_turn=False, whole=False):
-                    told = self._tell(report, changes)
+    def _revisit(self, ends: Iterable[float]) -> bool:
+        """Look out of turn at past periods that have gained rows, and tell of those whose alerts change."""
+        told = False
+        for end in sorted(ends) if self._monitor.policy.rules else ():
+            report = self._monitor.report_period(end, thorough=True)
+            if changes := self._sentry.check_period(report, end, in_turn=False, whole=False):
+                told = self._tell(report, changes)
         return told
 
     def _tell(self, report: Report, changes: list[sm.Alert]) -> bool:
