@@ -1,6 +1,7 @@
-"""States that release 1.0.0 wrote resume whole."""
+"""Stored states of every version resume whole."""
 
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from pytest import approx
 from sklearn.metrics import accuracy_score, f1_score
 
 from tests.cli.fixtures import logs
-from tests.cli.support import append, count_is, write
+from tests.cli.support import append, changes_in, count_is, write
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -55,3 +56,28 @@ def test_the_charts_the_decimal_mark_and_the_place_in_a_log_since_renamed(watch)
     write("log", header + logs.scored_lines(100, 500))
     watch(iter([count_is(400)]), logs.CHARTED)
     assert "Over time" in resumed and resumed == Path("page.html").read_text("utf-8")
+
+
+def write_shadowed(predictions, labels):
+    rows = pd.DataFrame(logs.shadowed(1200, seed=1, fall=0.7))
+    pd.DataFrame(logs.shadowed(1000, seed=0)).to_csv("reference", index=False, lineterminator="\n")
+    rows[:predictions].drop(columns="label").to_csv("log", index=False, lineterminator="\n")
+    rows[:labels][["id", "label"]].to_csv("labels", index=False, lineterminator="\n")
+
+
+def test_version_2_with_drift_a_comparison_and_undelivered_alerts(cli, watch):
+    """It was saved after 800 predictions and 500 labels, with `psi>0.5` firing in the north and yet to be delivered."""
+    write_shadowed(1200, 1200)
+    shutil.copy(FIXTURES / "watch-2.state", "state")
+    kept = cli("show state --json").json
+    assert (kept["count"], kept["drift"]["count"], kept["join"]["pending"]) == (500, 800, 300)
+    assert [(each["count"], each["drift"]["count"]) for each in kept["periods"]] == [(300, 300), (200, 300), (0, 200)]
+
+    done = [lambda line: line["join"]["matched"] == 1200]
+    lines = watch(iter(done), logs.SHADOWED, "--on-alert 'cat >> told' --state state").lines
+    (told,) = map(json.loads, Path("told").read_text().splitlines())
+    assert (changes_in(lines), told["group"], told["start"][:10]) == ([], "north", "2024-05-02")
+    lines = watch(iter(done), logs.SHADOWED, "--state afresh").lines
+    assert [line["start"][:10] for line in lines if line["alerts"]] == ["2024-05-02"]
+    resumed, afresh = (pd.json_normalize(cli("show --json", name).json["periods"]) for name in ("state", "afresh"))
+    pd.testing.assert_frame_equal(resumed, afresh)
