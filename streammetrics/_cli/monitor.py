@@ -238,11 +238,10 @@ class Monitor:
                 report.start, report.end = stretch(sm.TimeWindow(span), now)
         return report
 
-    def report_period(self, end: float, *, grouped: bool = True, thorough: bool = False) -> Report:
+    def report_period(self, end: float, *, grouped: bool = True) -> Report:
         assert self.periods is not None
         parts = {name: track.periods.ending_at(end) for name, track in self.tracks.items() if track.periods}
         report = self._report({name: accumulator for name, (_, accumulator) in parts.items()}, grouped)
-        report.thorough = thorough
         return report.covering(parts[MEASURED][0], end, self.periods.boundaries.zone)
 
     def _report(

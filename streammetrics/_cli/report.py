@@ -28,8 +28,8 @@ _HEADLINES = (
 )
 _DRIFT_HEADLINES = ("psi", "estimated_f1", "estimated_accuracy", "estimated_roc_auc", "positive_rate")
 _MOST_HEADLINES = 6
-#: With more periods than this, only intervals that have a closed form are worked out for each.
-MOST_THOROUGH_PERIODS = 100
+#: With more classes than this, an interval from variants of the counts takes longer than reading most logs.
+_MOST_CLASSES_REDRAWN = 50
 NO_GROUP = "null"
 #: The metrics for which more is worse.
 _ERRORS = {
@@ -43,9 +43,11 @@ def interval(result: sm.Result, key: str, *, thorough: bool = False) -> tuple[fl
 
     Thousands of results can afford a closed form. The others are given if `thorough`, and where they are defined.
     """
-    if snapshot_of(result).task.metrics[ALIASES.get(key, key)].interval is not None:
+    s = snapshot_of(result)
+    if s.task.metrics[ALIASES.get(key, key)].interval is not None:
         return interval_if_any(result, key)
-    ends = interval_if_any(result, key) if thorough else None
+    affordable = s.settings.replicates or len(s.labels or ()) <= _MOST_CLASSES_REDRAWN
+    ends = interval_if_any(result, key) if thorough and affordable else None
     return None if ends is None or math.isnan(ends[0]) else ends
 
 
@@ -107,7 +109,9 @@ class Report:
     thorough: bool = True
 
     def covering(self, start: float, end: float, zone: tzinfo) -> Report:
-        return dataclasses.replace(self, start=moment(start).astimezone(zone), end=moment(end).astimezone(zone))
+        """As the report of one period among many."""
+        first, last = (moment(each).astimezone(zone) for each in (start, end))
+        return dataclasses.replace(self, start=first, end=last, thorough=False)
 
     @property
     def zone(self) -> tzinfo:

@@ -99,6 +99,15 @@ def test_the_shape_of_the_json(cli):
     }
 
 
+def test_intervals_without_a_closed_form_are_for_the_whole_log_and_few_classes(cli):
+    def has_mcc(classes, flags=""):
+        write("log", "y,p,t,n\n" + "".join(f"{n % classes},{n % 61 % classes},2024-01-01,{n}\n" for n in range(300)))
+        return "mcc" in cli("eval log --task multiclass --true y --pred p --json", flags).json["intervals"]
+
+    assert has_mcc(3) and has_mcc(60, "--cluster n")
+    assert not has_mcc(3, "--time t --every day") and not has_mcc(60)
+
+
 @pytest.mark.parametrize("kind", ["json", "parquet"])
 def test_nested_fields(cli, log, kind):
     rows = zip(log["label"], log["score"], strict=True)

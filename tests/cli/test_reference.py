@@ -113,6 +113,12 @@ def test_classes_drift_and_a_new_one_is_not_a_bad_row(cli):
     assert cli(flags).json["drift"]["count"] == 401
 
 
+def test_a_high_ks_is_drift_and_a_low_one_is_the_models(cli, reference, log):
+    flags = "--reference reference.npz --metrics f1 --alert 'ks>0.1' --alert 'ks<0.9' --json"
+    report = cli("eval log", SCORES, flags).json
+    assert [alert["value"] for alert in report["alerts"]] == [report["drift"]["metrics"]["ks"], report["metrics"]["ks"]]
+
+
 def test_a_rule_follows_each_groups_own_reference(cli):
     def rows(**right):
         return "label,guess,g\n" + "".join(f"1,1,{g}\n" * n + f"1,0,{g}\n" * (1000 - n) for g, n in right.items())
@@ -142,6 +148,7 @@ def test_a_rule_follows_each_groups_own_reference(cli):
         ("--task multiclass --pred guess --reference reference.npz", "holds a Binary"),
         (f"{SCORES} --reference bare", "--reference: bare: there is no column 'label'"),
         (f"{SCORES} --alert 'psi>0.2'", "needs --reference"),
+        (f"{SCORES} --reference reference.npz --alert 'psi>reference'", "give it a number"),
         (f"{SCORES} --alert 'f1<reference'", "needs --reference"),
         (f"{SCORES} --alert 'pending>5'", "needs --labels-from"),
     ],

@@ -19,7 +19,7 @@ from streammetrics._cli.logs.block import BLOCK_BYTES
 from streammetrics._cli.logs.files import display_name
 from streammetrics._cli.logs.where import Where
 from streammetrics._cli.monitor import Monitor, Policy
-from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report
+from streammetrics._cli.report import Report
 from streammetrics._cli.values.interpreter import Spelling
 from streammetrics._errors import InputError
 from streammetrics._inputs.times import duration
@@ -81,8 +81,10 @@ def _with_metrics_of(rules: Sequence[AlertRule], job: Job, baseline: Baseline | 
         name = rule.metric
         if name == "pending" and not job.id:
             raise InputError(f"--alert {rule} needs --labels-from: 'pending' counts the rows that wait for a match")
-        if name in COUNTS or name in drift:
-            continue
+        if name in _DISTANCES and rule.follows_reference:
+            raise InputError(f"--alert {rule}: {name} is itself a distance from the reference, so give it a number")
+        if name in COUNTS or (name in drift and not (job.true and name == "ks" and rule.direction < 0)):
+            continue  # but a `ks` that is bad when it is low is the model's own
         if name in _DISTANCES or name.startswith(ESTIMATED):
             known = f"this reference gives {', '.join(drift) or 'no drift'}" if baseline else "it needs --reference"
             raise InputError(f"--alert {rule} cannot be checked: {known}")
@@ -123,8 +125,8 @@ def each_period(monitor: Monitor, *, grouped: bool = True) -> Iterator[Report]:
     """Of a finished log, with their alerts. One at a time, since together they may not fit in memory."""
     with_rows = monitor.periods.ends() if monitor.periods else []
     ends = with_gaps(monitor, with_rows, with_rows[-1]) if with_rows and counts_rows(monitor) else with_rows
-    thorough, wanted = len(ends) <= MOST_THOROUGH_PERIODS, set(with_rows)
-    reports = (monitor.report_period(end, grouped=grouped, thorough=thorough) for end in ends)
+    wanted = set(with_rows)
+    reports = (monitor.report_period(end, grouped=grouped) for end in ends)
     for end, report in zip(ends, through_periods(reports, len(ends)), strict=True):
         if end in wanted or report.alerts:
             yield report

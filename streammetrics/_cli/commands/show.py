@@ -19,7 +19,7 @@ from streammetrics._cli.escaping import plain
 from streammetrics._cli.failures import relay_warnings
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
-from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report, report_on, stretch
+from streammetrics._cli.report import Report, report_on, stretch
 from streammetrics._cli.state import Saved, read_saved
 from streammetrics._cli.tracks import DRIFT, MEASURED, VERSUS, Track
 from streammetrics._errors import FormatError, InputError, MergeError, brief
@@ -130,7 +130,6 @@ def _period_reports(whole: Report, saved: Saved, *, grouped: bool) -> Iterator[R
             rules=whole.rules,
             models=whole.models,
             takes_labels=whole.takes_labels,
-            thorough=len(ends) <= MOST_THOROUGH_PERIODS,
         )
         yield report.covering(parts[MEASURED][0], end, tracks[MEASURED].boundaries.zone)
 

@@ -28,7 +28,7 @@ from streammetrics._cli.doubts import reversed_scores
 from streammetrics._cli.logs.follow import follow
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import change_record, to_line
-from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report
+from streammetrics._cli.report import Report
 from streammetrics._cli.state import Watched
 
 # A backlog is read before the first report, which would otherwise judge rows long past, for this long and this
@@ -179,7 +179,7 @@ class _Watch:
             looked_at = [end for end in with_gaps(monitor, recent, now) if end > watched.reported]
         for end in looked_at:
             if end in with_rows or end <= now:
-                report = monitor.report_period(end, thorough=len(due) <= MOST_THOROUGH_PERIODS)
+                report = monitor.report_period(end)
                 changes = self._sentry.check_period(report, end, in_turn=end <= now, whole=end <= now or ended)
                 if end in with_rows or changes:
                     self._tell(report, changes)
@@ -195,7 +195,7 @@ class _Watch:
         """Look out of turn at past periods that have gained rows, and tell of those whose alerts change."""
         told = False
         for end in sorted(ends) if self._monitor.policy.rules else ():
-            report = self._monitor.report_period(end, thorough=True)
+            report = self._monitor.report_period(end)
             if changes := self._sentry.check_period(report, end, in_turn=False, whole=False):
                 told = self._tell(report, changes)
         return told
