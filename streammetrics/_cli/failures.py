@@ -7,10 +7,11 @@ import os
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 
 from streammetrics._cli.escaping import plain
-from streammetrics._errors import StreamMetricsError
+from streammetrics._errors import StreamMetricsError, StreamMetricsWarning
 
 _BAD_INPUT, _INTERRUPTED, _READER_GONE = 2, 130, 141
 #: The library's advice, put in terms of flags.
@@ -24,13 +25,18 @@ _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\bn_features=": "--n-features",
     r", and its k in top_k=": "",
     r" or a timedelta": "",
+    r"Raise max_bins, or read bounds\(\)": "Raise --max-bins",
+    r"needs reference=: .*": "needs --reference, with labelled rows, in `eval` or `watch`",
 }
+#: The reader of logs gives this warning itself.
+_TOLD_WITH_ITS_LINE = "the two columns of"
 
 
 @contextlib.contextmanager
 def exit_status() -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings():  # which undoes `relay_warnings`
+            yield
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     except BrokenPipeError:
@@ -49,6 +55,25 @@ def _message(error: Exception) -> str:
     message = str(error)
     if isinstance(error, OSError) and error.filename is not None:
         message = f"{error.filename}: {error.strerror}"
+    return "\n".join(map(plain, _in_flags(message).split("\n")))
+
+
+def relay_warnings(warn: Callable[[str], None]) -> None:
+    """Make the library's warnings the command's own. Each comes once, however many periods and groups have it."""
+    told: set[str] = set()
+
+    def show(message: Warning | str, *place: object, **more: object) -> None:
+        kind = re.sub(r"[-+.e\d]*\d", "", str(message))
+        if kind not in told and not kind.startswith(_TOLD_WITH_ITS_LINE):
+            told.add(kind)
+            # Not in `_AS_FLAGS`, since an error may quote a log's column of such a name.
+            warn(re.sub(r"\by_pred(_a)?\b", "--pred", _in_flags(str(message)).replace("y_pred_b", "--versus")))
+
+    warnings.simplefilter("always", StreamMetricsWarning)
+    warnings.showwarning = show
+
+
+def _in_flags(message: str) -> str:
     for python, flag in _AS_FLAGS.items():
         message = re.sub(python, flag, message)
-    return "\n".join(map(plain, message.split("\n")))
+    return message

@@ -99,6 +99,15 @@ def test_the_shape_of_the_json(cli):
     }
 
 
+def test_intervals_without_a_closed_form_are_for_the_whole_log_and_few_classes(cli):
+    def has_mcc(classes, flags=""):
+        write("log", "y,p,t,n\n" + "".join(f"{n % classes},{n % 61 % classes},2024-01-01,{n}\n" for n in range(300)))
+        return "mcc" in cli("eval log --task multiclass --true y --pred p --json", flags).json["intervals"]
+
+    assert has_mcc(3) and has_mcc(60, "--cluster n")
+    assert not has_mcc(3, "--time t --every day") and not has_mcc(60)
+
+
 @pytest.mark.parametrize("kind", ["json", "parquet"])
 def test_nested_fields(cli, log, kind):
     rows = zip(log["label"], log["score"], strict=True)
@@ -246,7 +255,7 @@ def test_asah_with_the_published_interval(cli, public_data):
         (f"{SCORES} --time time --window soon", "--window must be a duration"),
         (f"{SCORES} --time time --every 0s", "--every must be"),
         (f"{SCORES} --time time --window 10 --every 1h", "a --window of time"),
-        (f"{SCORES} --metrics f11", "'f1'"),
+        (f"{SCORES} --metrics f1_", "'f1'"),
         (f"{SCORES} --alert f1", "as in 'f1<0.8'"),
         (f"{SCORES} --alert 'acuracy<1'", "'accuracy'"),
         (f"{SCORES} --labels a,b,c", "two --labels"),
