@@ -1,0 +1,1 @@
+"""The page of --report and --serve: periods → series of numbers → findings → sentences, charts and tables."""

@@ -1,0 +1,134 @@
+"""Looking through a series of values for a stretch that stands out from its ordinary variation.
+
+Values are in standard deviations of one row, so that n independent rows vary by 1 / √n. Real logs vary more: errors
+come in bursts, and a metric wanders from one period to the next. How much is not known, so the likelihood of the series
+is averaged over a grid of both, once with a change and once without. The ratio of the two is the odds of a change.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+#: How many times the variance of independent rows a period has, and how far and how lastingly it wanders besides.
+_BURSTS, _WANDERS = (grid.ravel() for grid in np.meshgrid(2 ** np.arange(0, 3.5, 0.5), [0, *np.geomspace(0.003, 0.2, 11)]))
+_PERSISTENCES = (0.0, 0.5, 0.75, 0.9)
+#: What is believed of them where there are too few periods to tell.
+_LOG_PRIOR = np.tile(-2.5 * np.log(_BURSTS) - _WANDERS / 0.025 + 1.5 * (_WANDERS == 0), len(_PERSISTENCES))
+_USUAL_CHANGE = 0.4
+#: A smaller change is not worth telling, however many rows show it. At an accuracy of 0.9 it is 0.006.
+LEAST_CHANGE = 0.02
+_MOST_STRETCHES = 3
+
+
+class Stretch(NamedTuple):
+    """Positions `first` up to `stop` of a series."""
+
+    first: int
+    stop: int
+    gradual: bool = False
+    #: How many times as uncertain its change is as independent rows would make it.
+    excess: float = 1.0
+
+
+def stretches(values: np.ndarray, rows: np.ndarray, odds: float) -> list[Stretch]:
+    """Those that differ from the rest with at least these odds, the plainest first. NaN stands for no value."""
+    left, found = np.isfinite(values) & (rows > 0), list[Stretch]()
+    for _ in range(_MOST_STRETCHES):
+        places = np.flatnonzero(left)
+        best = _likeliest(values[places], rows[places], odds) if len(places) > 1 else None
+        if best is None:
+            break
+        first, stop = int(places[best.first]), int(places[best.stop - 1]) + 1
+        inside = np.arange(first, stop)[left[first:stop]]
+        left[first:stop] = False
+        level, way = np.average(values[left], weights=rows[left]), _way(values, rows, inside)
+        for other in list(found):  # a change that came in two steps is one change
+            between = left[min(stop, other.stop) : max(first, other.first)]
+            theirs = np.arange(other.first, other.stop)
+            if not between.any() and (way > level) == (_way(values, rows, theirs) > level):
+                found[found.index(other)] = other._replace(first=min(first, other.first), stop=max(stop, other.stop))
+                break
+        else:
+            found.append(best._replace(first=first, stop=stop))
+    return found
+
+
+def _way(values: np.ndarray, rows: np.ndarray, places: np.ndarray) -> float:
+    places = places[np.isfinite(values[places])]
+    return float(np.average(values[places], weights=rows[places]))
+
+
+def excess_of_mean(values: np.ndarray, rows: np.ndarray) -> float:
+    """How many times as uncertain the mean of a steady series is as independent rows would make it."""
+    kept = np.isfinite(values) & (rows > 0)
+    if kept.sum() < 3:
+        return 1.0
+    fit = _Fit(values[kept], rows[kept], np.empty((0, kept.sum())))
+    return _typical(rows[kept].sum() / fit.precision_of_mean, fit.steady)
+
+
+def heaviest(gains: np.ndarray) -> Stretch | None:
+    """The stretch with the largest sum, if that is above 0."""
+    sums = np.append(0, np.nancumsum(gains))
+    stop = int(np.argmax(sums - np.minimum.accumulate(sums)))
+    first = stop - int(np.argmin(sums[stop::-1]))
+    return Stretch(first, stop) if first < stop else None
+
+
+def _likeliest(values: np.ndarray, rows: np.ndarray, odds: float) -> Stretch | None:
+    """The best of three kinds of change: one that lasts, one that ends, and a slide."""
+    count, total = len(values), rows.sum()
+    values = values - np.average(values, weights=rows)
+    sums, sizes, steps = np.append(0, np.cumsum(values * rows)), np.append(0, np.cumsum(rows)), np.arange(count)
+    firsts, stops = (each + 1 for each in np.triu_indices(count, 1))
+    inside = sizes[stops] - sizes[firsts]
+    scores = (sums[stops] - sums[firsts]) ** 2 / np.maximum(inside * (1 - inside / total), 1e-300)
+    if not scores.max() > 2 * math.log(odds):  # not even for independent rows
+        return None
+    lasting, ending = (int(np.argmax(scores * (kind(stops, count)))) for kind in (np.equal, np.less))
+    ramps = np.maximum(steps - steps[:-1, None], 0) / (count - 1 - steps[:-1, None])
+    centred = ramps - (ramps @ rows / total)[:, None]
+    slide = np.argmax((centred @ (values * rows)) ** 2 / (centred**2 @ rows))
+    boxes = [(steps >= firsts[each]) & (steps < stops[each]) for each in (lasting, ending)]
+    fit = _Fit(values, rows, np.array([*boxes, ramps[slide]]))
+    # Each was picked from many. Short episodes are the likelier, and slides that start close together are alike.
+    length = stops[ending] - firsts[ending]
+    picked_from = [2 * (count - 1), 2 * count * length * math.log(count + 1), 4 * math.sqrt(count)]
+    evidence = np.logaddexp.reduce(fit.changed, axis=1) - np.log(picked_from)
+    if not np.logaddexp.reduce(evidence) - np.logaddexp.reduce(fit.steady) > math.log(odds):
+        return None
+    kind = int(np.argmax(evidence))
+    box, best = (1, ending) if kind == 1 else (0, lasting)
+    independent = inside[best] * (1 - inside[best] / total)
+    excess = _typical(independent / fit.precisions[box], fit.changed[kind])
+    return Stretch(int(firsts[best]), int(stops[best]), bool(evidence[2] > evidence[:2].max() + 3), excess)
+
+
+class _Fit:
+    """Generalised least squares at each point of the grid: of a level alone, and of a level and each of `shapes`."""
+
+    def __init__(self, values: np.ndarray, rows: np.ndarray, shapes: np.ndarray) -> None:
+        roots, lags = np.sqrt(rows), np.abs(np.subtract.outer(*[np.arange(len(rows))] * 2))
+        columns = np.vstack([np.ones(len(rows)), values, shapes]) * roots
+        products, determinants = [], []
+        for persistence in _PERSISTENCES:  # in this basis, every burst and wander has a diagonal covariance
+            scales, basis = np.linalg.eigh(persistence**lags * np.outer(roots, roots))
+            weights, turned = 1 / (_BURSTS[:, None] + _WANDERS[:, None] ** 2 * np.maximum(scales, 0)), columns @ basis
+            products.append(np.einsum("gi,ai,bi->abg", weights, turned, turned))
+            determinants.append(np.log(weights).sum(axis=1))
+        dots = np.concatenate(products, axis=2)
+        self.precision_of_mean = dots[0, 0]
+        dots = dots[1:, 1:] - dots[0, 1:, None] * dots[0, None, 1:] / dots[0, 0]
+        #: Logarithms of the prior times the likelihood.
+        self.steady = _LOG_PRIOR + (np.concatenate(determinants) - np.log(self.precision_of_mean) - dots[0, 0]) / 2
+        self.precisions = np.maximum(np.diagonal(dots).T[1:], 1e-300)
+        shrunk = self.precisions + _USUAL_CHANGE**-2
+        self.changed = self.steady + (dots[0, 1:] ** 2 / shrunk - np.log(shrunk * _USUAL_CHANGE**2)) / 2
+
+
+def _typical(variances: np.ndarray, log_weights: np.ndarray) -> float:
+    """The root of their geometric mean."""
+    return max(1.0, math.exp(np.average(np.log(variances), weights=np.exp(log_weights - log_weights.max())) / 2))
