@@ -192,6 +192,12 @@ _READING = (
     ),
     _choice("--decimal", ("point", "comma"), "The decimal mark, where 1,234 could mean two things."),
 )
+_SERVING = click.option(
+    "--serve",
+    metavar="[HOST:]PORT",
+    callback=_parsed(_address),
+    help="Show the page of --report live, read-only. The default host is 127.0.0.1.",
+)
 _REPORTING = (
     click.option(
         "--alert",
@@ -295,7 +301,7 @@ def evaluate(files: tuple[str, ...], **options: Any) -> None:
     callback=_parsed(_address),
     help="Serve the metrics for scraping. The default host is 127.0.0.1.",
 )
-@_with(_skip_bad(True), *_READING)
+@_with(_SERVING, _skip_bad(True), *_READING)
 def watch(file: str, **options: Any) -> None:
     """Follow a CSV, TSV or JSON Lines log from its first row, through rotation. - is standard input.
 
@@ -315,13 +321,17 @@ def watch(file: str, **options: Any) -> None:
 @click.option("--version", metavar="TEXT", help="Which of its versions to read, if not the newest.")
 @click.option("--versions", is_flag=True, help="List its versions, oldest first, in place of a report.")
 @click.option("--drop-version", metavar="TEXT", help="Delete one of its versions, and list the rest.")
-@_with(*_REPORTING)
+@_with(*_REPORTING, _SERVING)
 def show(files: tuple[str, ...], **options: Any) -> None:
     """Merge and print saved accumulators, state files of `watch`, and the stores of `Shared`
     (a SQLite file or a redis:// URL).
     """
     _check_outputs(files, options)
     with exit_status():
-        from streammetrics._cli.commands.show import run
+        from streammetrics._cli.commands.show import run, serve
 
+        if options["serve"]:
+            with _stop_on_signals() as stopped:
+                serve(files, options, stopped)
+            sys.exit(0)
         sys.exit(int(run(files, options)))

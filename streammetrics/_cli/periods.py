@@ -6,8 +6,8 @@ import abc
 import bisect
 import itertools
 import math
-from collections.abc import Iterator
 from datetime import timedelta
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,10 +21,13 @@ MOST_PERIODS = 100_000
 _LONGEST_WINDOW = 1000
 #: A pane is probably complete once this many rows have passed it by, and this many for each pane.
 _IDLE_ROWS, _IDLE_ROWS_PER_PANE = 200_000, 10
-_CHART_POINTS = 120
+CHART_POINTS = 120
 _HOUR, _DAY = 3600, 86_400
 #: Widths that a chart's periods grow through. Each divides the next, so that periods merge whole.
 _SECONDS = (1, 5, 15, 60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, _DAY, 7 * _DAY, 28 * _DAY, 364 * _DAY)
+
+#: A start and an end, in milliseconds since the epoch.
+Span: TypeAlias = tuple[int, int]
 
 
 def _milliseconds(seconds: np.ndarray) -> np.ndarray:
@@ -41,6 +44,10 @@ class Panes(abc.ABC):
 
     @abc.abstractmethod
     def add(self, arguments: Arrays, seconds: np.ndarray) -> None: ...
+
+    @abc.abstractmethod
+    def within(self, span: Span) -> sm.Accumulator:
+        """The panes that start in it, together. It may be a pane itself, and so must not be changed."""
 
     def put(self, start: int, accumulator: sm.Accumulator) -> None:
         self._changing(start).merge(accumulator)
@@ -152,10 +159,17 @@ class Periods(Panes):
         """When the report that ends at `end` starts, and its accumulator."""
         stop = round(end * 1000)
         first = self._first(stop)
-        chosen = self._starts[bisect.bisect_left(self._starts, first) : bisect.bisect_left(self._starts, stop)]
+        return first / 1000, self.within((first, stop))
+
+    def spans(self) -> list[Span]:
+        """Of the periods that have rows, without their windows."""
+        return [(self._period_start(stop), stop) for stop in (round(end * 1000) for end in self.ends())]
+
+    def within(self, span: Span) -> sm.Accumulator:
+        chosen = self._starts[bisect.bisect_left(self._starts, span[0]) : bisect.bisect_left(self._starts, span[1])]
         parts = [self._read(start) for start in chosen]
         self._borrowed = {start: part for start, part in zip(chosen, parts, strict=True) if start in self._shelved}
-        return first / 1000, parts[0] if len(parts) == 1 else self._template.copy().merge(*parts)
+        return parts[0] if len(parts) == 1 else self._template.copy().merge(*parts)
 
     def _first(self, stop: int) -> int:
         return stop - self._span if self._span else self._period_start(stop)
@@ -191,20 +205,20 @@ class Trend(Panes):
         """Where the log has no times, `seconds` are row numbers."""
         moments = _milliseconds(seconds)
         extremes = [int(moments.min()), int(moments.max()), *self._panes]
-        while max(extremes) // self.width - min(extremes) // self.width >= _CHART_POINTS:
-            wider = next((1000 * width for width in _SECONDS if 1000 * width > self.width), 0)
-            narrow, self._panes, self.width = self._panes, {}, wider if wider and self.timed else 2 * self.width
+        while max(extremes) // self.width - min(extremes) // self.width >= CHART_POINTS:
+            narrow, self._panes, self.width = self._panes, {}, self.wider(self.width)
             for start, pane in narrow.items():
                 self.put(start - start % self.width, pane)
-        ungrouped = {name: values for name, values in arguments.items() if name != "group"}
-        self._update(ungrouped, moments - moments % self.width)
+        self._keep(arguments, moments - moments % self.width)
 
-    def points(self, fewest_rows: int) -> Iterator[tuple[float, float, sm.Accumulator]]:
-        """The start, end and accumulator of runs of panes that hold enough rows to be worth a point."""
-        starts = sorted(self._panes)
-        rows = sum(pane.compute().count for pane in self._panes.values())
-        run = max(1, min(len(starts) // 8, math.ceil(fewest_rows * len(starts) / max(rows, 1))))
-        for index in range(0, len(starts), run):
-            chosen = starts[index : index + run]
-            merged = self._template.copy().merge(*(self._panes[start] for start in chosen))
-            yield chosen[0] / 1000, (chosen[-1] + self.width) / 1000, merged
+    def _keep(self, arguments: Arrays, starts: np.ndarray) -> None:
+        self._update({name: values for name, values in arguments.items() if name != "group"}, starts)
+
+    def wider(self, width: int) -> int:
+        return next((1000 * each for each in _SECONDS if 1000 * each > width and self.timed), 2 * width)
+
+    def spans(self) -> list[Span]:
+        return [(start, start + self.width) for start in self._panes]
+
+    def within(self, span: Span) -> sm.Accumulator:
+        return self._template.copy().merge(*(self._panes[at] for at in sorted(self._panes) if span[0] <= at < span[1]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,9 @@ from streammetrics._declarations.metric import (
 from streammetrics._formulas import curves, distances
 from streammetrics._formulas.intervals import UNDEFINED, normal_quantile
 from streammetrics._formulas.outcomes import AGREEMENTS, RATIOS, Outcomes, divide
+from streammetrics._inputs.keys import Label
 from streammetrics._metrics.common import proportion
-from streammetrics._metrics.reference import Reference
+from streammetrics._metrics.reference import Reference, parse
 from streammetrics._statistics.bins import Bins
 from streammetrics._statistics.counts import Counts
 from streammetrics._statistics.sums import CALIBRATION_BINS
@@ -43,6 +45,21 @@ _CONFIDENCE = Need("confidence", lambda _: Counts(CALIBRATION_BINS, "confidence_
 
 def _live(s: Snapshot, name: str = "base") -> np.ndarray:
     return s[name].tallies(s.slot).weights
+
+
+class Spreads(NamedTuple):
+    """The share of rows in each of the reference's bins: its own, and the live ones."""
+
+    edges: np.ndarray | None
+    labels: tuple[Label, ...]
+    reference: np.ndarray
+    live: np.ndarray
+
+
+def spreads(s: Snapshot) -> Spreads:
+    reference = parse(s.settings.reference)
+    rows = reference.of(s).rows
+    return Spreads(reference.edges, reference.labels, rows / rows.sum(), _live(s) / (s.totals.weight or 1))
 
 
 def _distances(reference: Reference) -> Catalogue:

@@ -20,6 +20,7 @@ from streammetrics._cli.logs.block import BLOCK_BYTES
 from streammetrics._cli.logs.files import display_name
 from streammetrics._cli.logs.where import Where
 from streammetrics._cli.monitor import Monitor, Policy
+from streammetrics._cli.page.material import material_of
 from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report
 from streammetrics._cli.values.interpreter import Spelling
 from streammetrics._errors import InputError
@@ -61,7 +62,7 @@ def make_monitor(options: dict[str, Any], warn: Callable[[str], None], *, live: 
         rules,
         options["skip_bad"],
         Limits(ttl, options["max_pending"], options["max_pending"]),
-        charts=options["report"] is not None,
+        charts=bool(options["report"] or options.get("serve")),
         live=live,
     )
     baseline = None
@@ -143,11 +144,6 @@ def write_files(
     if options["save"]:
         monitor.snapshot().save(options["save"])
     if options["report"]:
-        from streammetrics._cli.output import page  # matplotlib is slow to load
+        from streammetrics._cli.page.render import write_page  # matplotlib is slow to load
 
-        trend = monitor.trend
-        points = page.trend_points(trend) if trend else page.period_points(periods)
-        names = [Path(display_name(path)).name for path in paths]
-        ranked = None if monitor.curves is None else monitor.curves.compute()
-        timed = trend is None or trend.timed
-        page.write_page(options["report"], names, report, periods, points, timed=timed, ranked=ranked)
+        write_page(options["report"], material_of(paths, monitor, report, periods))

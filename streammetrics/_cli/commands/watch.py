@@ -28,6 +28,7 @@ from streammetrics._cli.doubts import reversed_scores
 from streammetrics._cli.logs.follow import follow
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import change_record, to_line
+from streammetrics._cli.page.material import Handover, Material, material_of
 from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report
 from streammetrics._cli.state import Watched
 
@@ -43,15 +44,15 @@ _PERIODS_KEPT = 400
 class _Pace:
     """Spaces a recurring chore out, and further if it proves slow, so that reading always keeps up."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._next = seconds, -math.inf
+    def __init__(self, seconds: float, multiple: int = 2) -> None:
+        self._seconds, self._multiple, self._next = seconds, multiple, -math.inf
 
     def attempt(self, chore: Callable[[], None]) -> None:
         if time.monotonic() >= self._next:
             # By processor time, because waiting for a slow reader or a disk says nothing of the next turn.
             started = time.thread_time()
             chore()
-            self._next = time.monotonic() + max(self._seconds, 2 * (time.thread_time() - started))
+            self._next = time.monotonic() + max(self._seconds, self._multiple * (time.thread_time() - started))
 
 
 def run(path: str, options: dict[str, Any], stopped: Callable[[], bool]) -> bool:
@@ -84,6 +85,8 @@ class _Watch:
         self._unsaved = self._unshown = True
         self._shown: object = None
         self._written: object = None
+        self._handover, self._handing = Handover(), _Pace(0, 9)
+        self._handed: tuple[object, Material] | None = None
         self._saved_deliveries = 0
         self._caveat_told = False
 
@@ -94,6 +97,11 @@ class _Watch:
 
             host, port = self._options["prometheus"]
             self._stack.enter_context(serve(host, port, self._monitor, self._sentry))
+        if self._options["serve"]:
+            from streammetrics._cli.page.server import serving
+
+            host, port = self._options["serve"]
+            self._stack.enter_context(serving(host, port, self._handover.ask, self._warn))
         for courier in self._couriers:
             self._stack.enter_context(courier)
         showing, saving, writing = _Pace(0.2), _Pace(0.2), _Pace(10)
@@ -107,6 +115,8 @@ class _Watch:
                     showing.attempt(self._show)
                     saving.attempt(self._save)
                     writing.attempt(self._write_files)
+                    if self._handover.wanted:
+                        self._handing.attempt(self._hand_over)
                 if not busy:
                     time.sleep(_POLL_SECONDS)
             for name, follower in followers.items():
@@ -237,6 +247,14 @@ class _Watch:
         if self._state and (self._unsaved or deliveries != self._saved_deliveries):
             self._watched.save(self._state)
             self._unsaved, self._saved_deliveries = False, deliveries
+
+    def _hand_over(self) -> None:
+        """To a browser that is waiting. Its own thread draws the page."""
+        moment = self._shown, self._watched.reported
+        if self._handed is None or self._handed[0] != moment:
+            report = self._standing(self._monitor.report())
+            self._handed = moment, material_of([self._path], self._monitor, report, self._periods())
+        self._handover.give(self._handed[1])
 
     def _write_files(self) -> None:
         if (self._options["save"] or self._options["report"]) and self._written != self._shown:

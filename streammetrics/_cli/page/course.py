@@ -13,8 +13,9 @@ from datetime import UTC, tzinfo
 from typing import Any
 
 import streammetrics as sm
+from streammetrics._cli.group_trend import groups_that_fit, without_sketches
 from streammetrics._cli.periods import Panes, Periods, Span, Trend
-from streammetrics._cli.tracks import DRIFT, MEASURED, SERVED, Track, cell_bytes, without_sketches
+from streammetrics._cli.tracks import DRIFT, MEASURED, SERVED, Track
 from streammetrics._inputs.keys import Key
 from streammetrics._results.differences import Differences
 from streammetrics._tasks.interface import add_cells, outline_of, task_of, windowless_like
@@ -22,8 +23,6 @@ from streammetrics._tasks.interface import add_cells, outline_of, task_of, windo
 _MOST_POINTS = 400
 #: Without --every, points widen until they have this many rows, while there are enough of them left.
 _ROWS_PER_POINT, _FEWEST_POINTS = 200, 8
-#: The room for all groups at all points. Past it, the largest groups are kept.
-_MOST_CELLS, _MOST_BYTES = 400_000, 64 << 20
 
 #: Gives the rows of one point, in an accumulator that it must not change.
 _Reader = Callable[[Span], sm.Accumulator]
@@ -40,7 +39,8 @@ class Stream:
         """Without `read_groups`, the groups are in what `read` gives."""
         self._blank, self._light = windowless_like(total), without_sketches(total)
         sizes = {key: each.count for key, each in total.compute_groups().items()}
-        room = min(_MOST_CELLS, _MOST_BYTES // cell_bytes(total)) // max(len(spans), 1)
+        sample = add_cells(self._light.copy(), read(spans[-1]), counts=False) if spans else self._light
+        room = groups_that_fit(sample, len(spans))
         followed = dict.fromkeys(sorted(sizes, key=sizes.__getitem__, reverse=True)[:room])
         self._wholes, self._parts, present = [], [], set[Key]()
         for span in spans:

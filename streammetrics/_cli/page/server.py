@@ -11,6 +11,7 @@ import ipaddress
 import math
 import socket
 import socketserver
+import sys
 import threading
 import time
 import urllib.parse
@@ -31,28 +32,6 @@ Supply = Callable[[], Material]
 #: A page is fresh for this long, or for this many times as long as it took to make.
 _FRESH_SECONDS, _FRESH_MULTIPLE = 1.0, 2
 _PATIENCE_SECONDS = 20
-
-
-class Handover:
-    """Lets the server's threads ask the counting thread for material, which that gives when it suits it."""
-
-    def __init__(self) -> None:
-        self._asked: Future[Material] | None = None
-
-    def ask(self) -> Material:
-        self._asked = asked = Future()
-        try:
-            return asked.result(_PATIENCE_SECONDS)
-        except TimeoutError:
-            raise StreamMetricsError("the counting is held up") from None
-
-    @property
-    def wanted(self) -> bool:
-        return self._asked is not None and not self._asked.done()
-
-    def give(self, material: Material) -> None:
-        if (asked := self._asked) is not None and not asked.done():
-            asked.set_result(material)
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -142,8 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(host: str, port: int, supply: Supply, warn: Callable[[str], None]) -> Iterator[str]:
-    """Gives the page's URL."""
+def serving(host: str, port: int, supply: Supply, warn: Callable[[str], None]) -> Iterator[None]:
     place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     try:
         server = _Server(host, port, supply, warn)
@@ -152,6 +130,7 @@ def serving(host: str, port: int, supply: Supply, warn: Callable[[str], None]) -
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         try:
-            yield f"http://{place}/"
+            print(f"The page is at http://{place}/", file=sys.stderr, flush=True)
+            yield
         finally:
             server.shutdown()
