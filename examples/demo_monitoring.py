@@ -1,7 +1,7 @@
 """Find an incident before its labels come, and compare two models. It also writes the logs that `make demo` reads.
 
 The models are real, and so are the images: scikit-learn's copy of the UCI Optical Recognition of Handwritten Digits
-data. The scanners, the times and the fault are simulated. Each row is a fresh scan of an image that the models never saw.
+data. The scanners, the times and the fault are simulated. Each row is a fresh scan of an image held out of training.
 """
 
 import csv

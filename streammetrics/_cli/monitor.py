@@ -13,13 +13,14 @@ import numpy as np
 import streammetrics as sm
 from streammetrics._alerts.rules import AlertRule
 from streammetrics._cli.baseline import Baseline
+from streammetrics._cli.group_trend import GroupTrend
 from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import LateLabels
 from streammetrics._cli.logs.block import BadRow, Block, LogError
 from streammetrics._cli.periods import Periods, Trend
 from streammetrics._cli.report import Report, report_on, stretch
 from streammetrics._cli.shelf import Shelf
-from streammetrics._cli.tracks import ARGUMENTS, DRIFT, MEASURED, VERSUS, Track
+from streammetrics._cli.tracks import ARGUMENTS, DRIFT, MEASURED, SERVED, VERSUS, Track
 from streammetrics._cli.values.interpreter import Arrays, Interpreter, Spelling, in_log_order, take
 from streammetrics._errors import InputError
 from streammetrics._serving.join import JoinStatus, Limits
@@ -56,7 +57,11 @@ class Monitor:
         #: As of the last report. Other threads read this, and never the join itself.
         self.join_status: JoinStatus | None = None
         if job.id:
-            optional = {"sample_weight": job.weight, "group": job.group, "time": job.time or policy.live}
+            optional = {
+                "sample_weight": job.weight,
+                "group": job.group,
+                "time": job.time or policy.live or policy.charts,
+            }
             optional |= {"versus": job.versus, "cluster": job.cluster}
             fields = ["line", "y_pred", *(name for name, used in optional.items() if used)]
             self.late_labels = LateLabels(fields, MemoryJoin(policy.limits))
@@ -72,27 +77,32 @@ class Monitor:
         if self.baseline.spread is not None:
             makers[DRIFT] = functools.partial(job.drift, self.baseline.spread)
         self.tracks = {name: self._track(make, charted=name != VERSUS) for name, make in makers.items()}
+        self._served = None
+        if job.id and self.policy.charts and DRIFT not in self.tracks:
+            self._served = self._track(lambda windowed=False: sm.Summary(metrics="sum"), charted=True, grouped=False)
         # The page's curves need a sketch for each class, which is not among the default metrics.
         self.curves = None
         ranked = job.scores_each_class and len(classes) <= _MOST_CURVES
         if ranked and self.policy.charts and not self.policy.live:
             self.curves = dataclasses.replace(job, metrics=("roc_auc_macro",)).accumulator(classes)
 
-    def _track(self, make: Callable[..., sm.Accumulator], *, charted: bool) -> Track:
+    def _track(self, make: Callable[..., sm.Accumulator], *, charted: bool, grouped: bool = True) -> Track:
         job, live, template = self.job, self.policy.live, make(windowed=False)
         if boundaries := job.boundaries:
             shelf = None if live else Shelf()  # `watch` keeps few periods, and saves them often
             return Track(make(), Periods(template, boundaries, job.span, shelf), None)
         trend = Trend(template, timed=bool(job.time) or live) if charted and self.policy.charts else None
-        return Track(make(), None, trend)
+        by_group = GroupTrend(template, timed=trend.timed) if trend and job.group and grouped else None
+        return Track(make(), None, trend, group_trend=by_group)
+
+    @property
+    def all_tracks(self) -> dict[str, Track]:
+        """Also the one that no report reads."""
+        return self.tracks | ({SERVED: self._served} if self._served else {})
 
     @property
     def total(self) -> sm.Accumulator:
         return self.tracks[MEASURED].total
-
-    @property
-    def trend(self) -> Trend | None:
-        return self.tracks[MEASURED].trend
 
     @property
     def _widest(self) -> Track:
@@ -114,6 +124,8 @@ class Monitor:
         for batch in in_log_order(list(batches)) if DRIFT in self.tracks else batches:
             if self.policy.live and not labels and "time" not in batch:
                 batch["time"] = np.full(len(batch["line"]), time.time())
+            elif self.policy.charts and not labels and "time" not in batch:  # a row keeps its place without a label
+                batch["time"] = (self._served or self._widest).position + np.arange(len(batch["line"]))
             self.count(batch, block)
         self._deal_with_rejects(block)
         for line, text in block.doubts[:_MOST_WARNINGS]:
@@ -141,6 +153,8 @@ class Monitor:
         """Give each track the rows that it can use."""
         if DRIFT in self.tracks and "y_pred" in batch:
             batch = self._feed(DRIFT, batch, block)
+        if self._served and "y_pred" in batch and len(batch["line"]):
+            self._served.add_to_panes({"values": np.zeros(len(batch["line"]))}, batch["time"])
         if self.late_labels and len(batch["line"]):
             batch = self.late_labels.add(batch, self._join_clock())
         if "y_true" in batch:
@@ -223,6 +237,9 @@ class Monitor:
         for track in self.tracks.values():
             assert track.periods is not None
             track.periods.drop_before(self.periods.earliest_end)
+        if self._served and self._served.periods:
+            self._served.periods.keep_newest(count)
+            self._served.periods.changed.clear()
 
     def report(self) -> Report:
         """On all rows, or on the window."""

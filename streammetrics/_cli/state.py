@@ -20,8 +20,8 @@ from streammetrics._cli.alerts import Sentry
 from streammetrics._cli.job import Job
 from streammetrics._cli.logs.follow import Follower
 from streammetrics._cli.monitor import Monitor
-from streammetrics._cli.periods import Panes, Periods
-from streammetrics._cli.tracks import ARGUMENTS, DRIFT, MEASURED, Track
+from streammetrics._cli.periods import Panes, Periods, Trend
+from streammetrics._cli.tracks import ARGUMENTS, DRIFT, MEASURED, SERVED, Track
 from streammetrics._errors import FormatError, InputError, brief
 from streammetrics._serving.memory import MemoryJoin
 from streammetrics._storage import container
@@ -60,7 +60,7 @@ class Watched:
             "join": monitor.late_labels and dict(monitor.late_labels.join.status()),
         }
         blobs: dict[str, bytes] = {}
-        for name, track in monitor.tracks.items():
+        for name, track in monitor.all_tracks.items():
             _pack_track(track, _prefix(name), header, blobs)
         if monitor.late_labels:
             blobs["join"] = monitor.late_labels.join.to_bytes()
@@ -89,8 +89,10 @@ class Watched:
         monitor.begin()
         monitor.skipped = int(header["skipped"])
         monitor.newest, self.reported = _or_earliest(header["newest"]), _or_earliest(header["reported"])
-        for name, track in monitor.tracks.items():
+        for name, track in monitor.all_tracks.items():
             prefix = _prefix(name)
+            if name == SERVED and prefix + "total" not in blobs:  # the page may be new to this run
+                continue
             track.total.load_state_dict(sm.from_bytes(blobs[prefix + "total"]).state_dict())
             track.position = int(header[prefix + "position"])
             _fill_panes(track, prefix, header, blobs)
@@ -170,8 +172,12 @@ def _pack_track(track: Track, prefix: str, header: dict[str, Any], blobs: dict[s
     header[prefix + "position"], blobs[prefix + "total"] = track.position, track.total.to_bytes()
     if periods := track.periods:
         pack("periods", periods, earliest_end=_finite(periods.earliest_end), changed=sorted(periods.changed))
-    if track.trend:
-        pack("trend", track.trend, width=track.trend.width)
+    for name, trend in _trends(track):
+        pack(name, trend, width=trend.width)
+
+
+def _trends(track: Track) -> list[tuple[str, Trend]]:
+    return [(name, trend) for name, trend in (("trend", track.trend), ("group_trend", track.group_trend)) if trend]
 
 
 def _fill_panes(track: Track, prefix: str, header: dict[str, Any], blobs: dict[str, bytes]) -> None:
@@ -183,10 +189,11 @@ def _fill_panes(track: Track, prefix: str, header: dict[str, Any], blobs: dict[s
         else:
             periods.earliest_end = _or_earliest(header[prefix + "periods"]["earliest_end"])
             periods.changed = set(map(int, header[prefix + "periods"]["changed"]))
-    if track.trend and prefix + "trend" in header:  # --report may be new to this run
-        track.trend.width = int(header[prefix + "trend"]["width"])
-        for start, accumulator in _stored_panes(header, blobs, prefix + "trend"):
-            track.trend.put(start, accumulator)
+    for name, trend in _trends(track):
+        if prefix + name in header:  # the page may be new to this run
+            trend.width = int(header[prefix + name]["width"])
+            for start, accumulator in _stored_panes(header, blobs, prefix + name):
+                trend.put(start, accumulator)
 
 
 def _stored_panes(header: dict[str, Any], blobs: dict[str, bytes], name: str) -> Iterator[tuple[int, sm.Accumulator]]:

@@ -12,6 +12,8 @@ from streammetrics._cli.values.interpreter import Arrays
 
 #: The model's metrics on the labelled rows, the same beside a second model's, and the drift of all predictions.
 MEASURED, VERSUS, DRIFT = "measured", "versus", "drift"
+#: Only for the page: when the predictions came, where their labels are in another log and there is no drift to tell.
+SERVED = "served"
 _SHARED = {"sample_weight": "sample_weight"}
 #: For each track, the arguments of `update` and the arrays of a batch that they take.
 ARGUMENTS = {
@@ -29,9 +31,10 @@ class Track:
     trend: Trend | None
     #: How many rows it has been given.
     position: int = 0
+    group_trend: Trend | None = None
 
     def add_to_panes(self, arguments: Arrays, times: np.ndarray) -> None:
-        for panes in (self.periods, self.trend):
+        for panes in (self.periods, self.trend, self.group_trend):
             if panes is not None:
                 panes.add(arguments, times)
         self.position += len(times)

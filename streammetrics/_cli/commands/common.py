@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from streammetrics._alerts.rules import COUNTS, AlertRule
@@ -16,7 +15,6 @@ from streammetrics._cli.failures import relay_warnings
 from streammetrics._cli.job import Job
 from streammetrics._cli.late_labels import JOIN_BLOCK_BYTES
 from streammetrics._cli.logs.block import BLOCK_BYTES
-from streammetrics._cli.logs.files import display_name
 from streammetrics._cli.logs.where import Where
 from streammetrics._cli.monitor import Monitor, Policy
 from streammetrics._cli.page.material import material_of

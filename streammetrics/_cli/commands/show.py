@@ -5,20 +5,20 @@ from __future__ import annotations
 import collections
 import functools
 import json
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
-import streammetrics as sm
 from streammetrics._alerts.rules import COUNTS, AlertRule
 from streammetrics._cli.alerts import with_alerts
 from streammetrics._cli.escaping import plain
 from streammetrics._cli.failures import relay_warnings
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
+from streammetrics._cli.page.material import Material, material_of_saved
 from streammetrics._cli.report import MOST_THOROUGH_PERIODS, Report, report_on, stretch
 from streammetrics._cli.state import Saved, read_saved
 from streammetrics._cli.tracks import DRIFT, MEASURED, VERSUS, Track
@@ -27,6 +27,7 @@ from streammetrics._serving.reading import StoreReader, is_store
 from streammetrics._settings.windows import TimeWindow, timed
 from streammetrics._tasks.interface import task_of
 
+_POLL_SECONDS = 0.1
 _TRACKS = {DRIFT: "the drift from a --reference", VERSUS: "the comparison of --versus"}
 
 
@@ -35,28 +36,67 @@ def run(locations: Sequence[str], options: dict[str, Any]) -> bool:
     if options["versions"] or options["drop_version"] is not None:
         _list_versions(locations, options)
         return False
-    if options["version"] is not None and not any(map(is_store, locations)):
-        raise InputError("--version is for the store of a Shared. A saved accumulator has none")
     warn = functools.partial(terminal.warn, terminal.console(stderr=True))
     relay_warnings(warn)
-    sources, version, saved = _merged(locations, options, warn)
-    total, rules = saved.main, tuple(dict.fromkeys(options["alert"]))
-    report = _report(saved, version, rules)
-    measured, drift = report.result if saved.takes_labels else (), report.drift or ()
-    for rule in rules:
-        if not any(rule.metric in names for names in (measured, drift, COUNTS)):
-            raise InputError(f"--alert {rule}: the metrics that were saved are {', '.join([*measured, *drift])}")
-    report = with_alerts(report)
+    sources, saved, report = _read(locations, options, warn)
     by_period = list(_period_reports(report, saved, grouped=options["json"]))
     if options["save"]:
-        total.save(options["save"])
+        saved.main.save(options["save"])
     if options["report"]:
-        _write_page(options["report"], sources, report, by_period, total)
+        from streammetrics._cli.page.render import write_page  # matplotlib is slow to load
+
+        write_page(options["report"], material_of_saved(sources, saved, report, by_period))
     if options["json"]:
         click.echo(to_line(report, by_period))
     else:
         terminal.print_report(terminal.console(), report, by_period)
     return bool(report.alerts)
+
+
+def serve(locations: Sequence[str], options: dict[str, Any], stopped: Callable[[], bool]) -> None:
+    """Read the files again whenever a browser wants the page."""
+    from streammetrics._cli.page.server import serving
+
+    for flag in ("json", "report", "save", "versions", "drop_version"):
+        if options[flag] not in (None, False):
+            raise InputError(
+                f"--serve shows a page in place of a report, so it does not go with --{flag.replace('_', '-')}"
+            )
+    if any(each == "-" or (os.path.exists(each) and not os.path.isfile(each)) for each in locations):
+        raise InputError("--serve reads its files again and again, so each must be a store or an ordinary file")
+    warn = functools.cache(functools.partial(terminal.warn, terminal.console(stderr=True)))  # once each
+    relay_warnings(warn)
+    shown: tuple[object, Material] | None = None
+
+    def supply() -> Material:
+        nonlocal shown
+        sources, saved, report = _read(locations, options, warn)
+        moment = to_line(report), report.title
+        if shown is None or shown[0] != moment:
+            periods = list(_period_reports(report, saved, grouped=False))
+            shown = moment, material_of_saved(sources, saved, report, periods)
+        return shown[1]
+
+    supply()  # so that a mistake is an error now
+    host, port = options["serve"]
+    with serving(host, port, supply, warn):
+        while not stopped():
+            time.sleep(_POLL_SECONDS)
+
+
+def _read(
+    locations: Sequence[str], options: dict[str, Any], warn: Callable[[str], None]
+) -> tuple[list[str], Saved, Report]:
+    """What to call the sources, their content, and its report."""
+    if options["version"] is not None and not any(map(is_store, locations)):
+        raise InputError("--version is for the store of a Shared. A saved accumulator has none")
+    sources, version, saved = _merged(locations, options, warn)
+    report = _report(saved, version, tuple(dict.fromkeys(options["alert"])))
+    measured, drift = report.result if saved.takes_labels else (), report.drift or ()
+    for rule in report.rules:
+        if not any(rule.metric in names for names in (measured, drift, COUNTS)):
+            raise InputError(f"--alert {rule}: the metrics that were saved are {', '.join([*measured, *drift])}")
+    return sources, saved, with_alerts(report)
 
 
 def _merged(
@@ -181,13 +221,3 @@ def _name_in(store: StoreReader, name: str | None) -> str:
         wanted = "no single accumulator" if name is None else f"nothing named {brief(name)}"
         raise InputError(f"{store.address} holds {wanted}. {advice}")
     return name or names[0]
-
-
-def _write_page(path: Path, sources: list[str], report: Report, periods: list[Report], total: sm.Accumulator) -> None:
-    from streammetrics._cli.output import charts, page  # matplotlib is slow to load
-
-    window, points = task_of(total).settings.window, page.period_points(periods)
-    if isinstance(window, TimeWindow) and not points:
-        step = window.step.total_seconds()
-        points = [charts.Point(at.timestamp(), at.timestamp() + step, result) for at, result in total.history()]
-    page.write_page(path, sources, report, periods, points)

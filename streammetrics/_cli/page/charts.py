@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.axis import Axis
 
 import streammetrics as sm
 from streammetrics._cli.escaping import plain
@@ -44,7 +45,7 @@ def against_reference(title: str, drift: sm.Result, *, shifted: bool = False) ->
             axes.set_yticks(places, names, parse_math=False)
             axes.invert_yaxis()
             axes.grid(axis="y", visible=False)
-            shares = axes.xaxis
+            shares: Axis = axes.xaxis
         else:
             edges, reference, live = _by_value(found)
             axes.stairs(reference, edges, fill=True, color=_REFERENCE, label="reference")

@@ -35,7 +35,9 @@ def first_model(computed: Any) -> sm.Result:
 class Stream:
     """One kind of accumulator at each point."""
 
-    def __init__(self, total: sm.Accumulator, spans: Sequence[Span], read: _Reader, read_groups: _Reader | None) -> None:
+    def __init__(
+        self, total: sm.Accumulator, spans: Sequence[Span], read: _Reader, read_groups: _Reader | None
+    ) -> None:
         """Without `read_groups`, the groups are in what `read` gives."""
         self._blank, self._light = windowless_like(total), without_sketches(total)
         sizes = {key: each.count for key, each in total.compute_groups().items()}
@@ -126,7 +128,7 @@ def course_of_tracks(tracks: Mapping[str, Track]) -> Course:
         if name not in panes:
             return None
         by_group = tracks[name].group_trend
-        return Stream(tracks[name].total, course.spans, panes[name].within, by_group and by_group.within)
+        return Stream(tracks[name].total, course.spans, panes[name].within, by_group.within if by_group else None)
 
     course.measured, course.drift = stream(MEASURED), stream(DRIFT)
     if SERVED in panes:
@@ -134,19 +136,24 @@ def course_of_tracks(tracks: Mapping[str, Track]) -> Course:
     return course
 
 
-def course_of_window(total: sm.Accumulator, track: str) -> Course:
-    """The panes of an accumulator's own window of time, if it has one."""
-    window = task_of(total).settings.window
-    if not isinstance(window, sm.TimeWindow):
+def course_of_windows(totals: Mapping[str, sm.Accumulator]) -> Course:
+    """The panes of the accumulators' own window of time, if they have one. They go by the names of their tracks."""
+    widest = totals[DRIFT if DRIFT in totals else MEASURED]
+    if not isinstance(window := task_of(widest).settings.window, sm.TimeWindow):
         return Course()
     step = window.step.total_seconds() * 1000
-    numbers = [round(start.timestamp() * 1000 / step) for start, _ in total.history()]
+    numbers = [round(start.timestamp() * 1000 / step) for start, _ in widest.history()]
     runs = {
         (round(first * step), round(stop * step)): range(first, stop)
         for first, stop in _in_runs((number, number + 1) for number in numbers)
     }
-    stream = Stream(total, list(runs), lambda span: add_cells(windowless_like(total), total, panes=runs[span]), None)
-    return Course(list(runs), UTC, *((None, stream) if track == DRIFT else (stream, None)))
+
+    def stream(name: str) -> Stream | None:
+        if (total := totals.get(name)) is None:
+            return None
+        return Stream(total, list(runs), lambda span: add_cells(windowless_like(total), total, panes=runs[span]), None)
+
+    return Course(list(runs), UTC, stream(MEASURED), stream(DRIFT))
 
 
 def _in_runs(spans: Iterable[Span]) -> list[Span]:

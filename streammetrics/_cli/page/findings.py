@@ -170,7 +170,9 @@ def contrast(
     )
 
 
-def _changes(stream: Stream, key: str, group: Any, series: Series, stretches: Sequence[search.Stretch], among: int) -> list[Change]:
+def _changes(
+    stream: Stream, key: str, group: Any, series: Series, stretches: Sequence[search.Stretch], among: int
+) -> list[Change]:
     taken = [series.places(each.first, each.stop) for each in stretches]
     rest = [place for place in range(len(stream)) if not any(place in places for places in taken)]
     found = []
@@ -208,7 +210,9 @@ def _search_all_rows(found: Findings, course: Course, stream: Stream, lead: str,
         if stream is course.drift:
             told = {place for each in found.changes for place in each.places or ()}
             changes = [
-                each for each in changes if not _labelled(course, each.places, ...) and told.isdisjoint(each.places or ())
+                each
+                for each in changes
+                if not _labelled(course, each.places, ...) and told.isdisjoint(each.places or ())
             ]
         if changes:
             found.changes += changes
@@ -231,7 +235,7 @@ def _in_stretch(stream: Stream, key: str, group: Any, places: range, excess: flo
 
 
 def _of_groups(found: Findings, course: Course, stream: Stream, lead: str) -> Iterator[Change]:
-    """Each group's own change. One that has none is seen in the stretch where all rows changed, or in the later half."""
+    """Each group's own change. One with none is seen in the stretch where all rows changed, or the later half."""
     if len(stream.groups) < 2:
         return
     estimated, among = stream is course.drift, len(stream.groups)
@@ -281,9 +285,9 @@ def _strength(series: Series, stretch: search.Stretch) -> float:
 
 
 def _hold_against_reference(found: Findings, report: Report) -> None:
-    if found.lead and found.estimate == ESTIMATED + found.lead and report.drift is not None:
-        if report.result.count >= 0.95 * report.drift.count:
-            found.miss = _strictly(report.drift, report.result, found.estimate, ..., found.excess, 1)
+    both = found.lead and found.estimate == ESTIMATED + found.lead
+    if both and found.estimate and report.drift is not None and report.result.count >= 0.95 * report.drift.count:
+        found.miss = _strictly(report.drift, report.result, found.estimate, ..., found.excess, 1)
     # Where few labels have come, they may be unlike the rest.
     few = report.drift is not None and 2 * report.result.count < report.drift.count
     if found.estimate and report.drift is not None and (few or not found.lead):
@@ -323,7 +327,7 @@ def _furthest(before: Mapping[str, sm.Result], after: Mapping[str, sm.Result], k
 
 
 def _shifts(report: Report, course: Course) -> Iterator[Shift]:
-    """Of all rows, and then of the groups that have moved furthest. It goes by size: any real stream differs a little."""
+    """Of all rows, and then of the groups that have moved furthest. It goes by size, since any stream differs."""
     if report.drift is None or "psi" not in report.drift:
         return
     stream = course.drift

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -10,9 +11,12 @@ from typing import NamedTuple
 import streammetrics as sm
 from streammetrics._cli.logs.files import display_name
 from streammetrics._cli.monitor import Monitor
-from streammetrics._cli.page.course import Course, course_of_tracks
+from streammetrics._cli.page.course import Course, course_of_tracks, course_of_windows
 from streammetrics._cli.report import Report
+from streammetrics._cli.state import Saved
+from streammetrics._cli.tracks import DRIFT, MEASURED
 from streammetrics._errors import StreamMetricsError
+from streammetrics._tasks.interface import task_of
 
 _PATIENCE_SECONDS = 20
 
@@ -29,7 +33,15 @@ class Material(NamedTuple):
 def material_of(paths: Sequence[str], monitor: Monitor, report: Report, periods: Sequence[Report]) -> Material:
     names = [Path(display_name(path)).name for path in paths]
     ranked = None if monitor.curves is None else monitor.curves.compute()
-    return Material(names, report, periods, course_of_tracks(monitor.tracks), ranked)
+    return Material(names, report, periods, course_of_tracks(monitor.all_tracks), ranked)
+
+
+def material_of_saved(names: Sequence[str], saved: Saved, report: Report, periods: Sequence[Report]) -> Material:
+    totals = {name: track.total for name, track in saved.tracks.items()}
+    if "reference" in task_of(totals[MEASURED]).settings.arguments:  # it has no labels, whatever track it came in
+        totals, drift = {DRIFT: totals[MEASURED]}, {"drift": report.result, "drift_groups": report.groups}
+        report = dataclasses.replace(report, result=sm.Summary().compute(), groups={}, takes_labels=False, **drift)  # type: ignore[arg-type]
+    return Material(names, report, periods, course_of_tracks(saved.tracks) if periods else course_of_windows(totals))
 
 
 class Handover:
@@ -39,7 +51,7 @@ class Handover:
         self._asked: Future[Material] | None = None
 
     def ask(self) -> Material:
-        self._asked = asked = Future()
+        self._asked = asked = Future[Material]()
         try:
             return asked.result(_PATIENCE_SECONDS)
         except TimeoutError:

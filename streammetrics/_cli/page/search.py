@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 #: How many times the variance of independent rows a period has, and how far and how lastingly it wanders besides.
-_BURSTS, _WANDERS = (grid.ravel() for grid in np.meshgrid(2 ** np.arange(0, 3.5, 0.5), [0, *np.geomspace(0.003, 0.2, 11)]))
+_BURSTS, _WANDERS = (
+    grid.ravel() for grid in np.meshgrid(2 ** np.arange(0, 3.5, 0.5), [0, *np.geomspace(0.003, 0.2, 11)])
+)
 _PERSISTENCES = (0.0, 0.5, 0.75, 0.9)
 #: What is believed of them where there are too few periods to tell.
 _LOG_PRIOR = np.tile(-2.5 * np.log(_BURSTS) - _WANDERS / 0.025 + 1.5 * (_WANDERS == 0), len(_PERSISTENCES))

@@ -93,7 +93,9 @@ def _standing(report: Report, found: Findings) -> str:
         text += f"{_value(report.drift, found.estimate)} over {_many(report.drift.count, 'prediction')}{when}"
     elif found.lead:
         unit = "row" if report.drift is None and report.join is None else "labelled row"
-        text = f"{spoken(found.lead)} is {_value(report.result, found.lead)} over {_many(report.result.count, unit)}{when}"
+        text = (
+            f"{spoken(found.lead)} is {_value(report.result, found.lead)} over {_many(report.result.count, unit)}{when}"
+        )
     elif report.drift is not None and report.drift.count and "psi" in report.drift:
         return (
             f"Without labels, only the predictions can be judged. Over {_many(report.drift.count, 'row')}{when}, "
@@ -117,7 +119,8 @@ def _change(change: Change, course: Course) -> str:
     if change.places is None:
         return f"{spoken(change.key)} is {after}, against {before} in its reference: {_difference(change)}."
     then = ", and then came back" if change.over else ""
-    return f"{spoken(change.key)} {verb} from {before} to {after} {when(course, change.places)}{then}: {_difference(change)}."
+    moved = f"{verb} from {before} to {after} {when(course, change.places)}{then}"
+    return f"{spoken(change.key)} {moved}: {_difference(change)}."
 
 
 def _groups(course: Course, found: Findings) -> str | None:
@@ -169,12 +172,14 @@ def _quiet(report: Report, course: Course, found: Findings) -> str | None:
         if found.standing:
             return None
         if course.drift and len(course.spans) > 1 and not found.lead:
-            return f"Nothing changed in the predictions: in {len(course.spans):,} periods, none lies far from the reference."
+            return "Nothing changed in the predictions: no part of the log lies away from the reference."
         if len(course.spans) > 1:
             return "There is too little here to tell a change from chance."
         return "There is no reference and no earlier period to hold that against." if report.reference is None else None
     groups = max(len(stream.groups) for stream in (course.measured, course.drift) if stream)
-    searched = _many(len(course.spans), "period" if course.zone else "stretch") + f" and {groups:,} groups" * (groups > 1)
+    searched = _many(len(course.spans), "period" if course.zone else "stretch") + f" and {groups:,} groups" * (
+        groups > 1
+    )
     unlike = any(each and each.sure for each in (found.standing, found.miss))
     earlier, later = figures(found.halves)[:2]
     return (
@@ -200,7 +205,9 @@ def _versus(report: Report, found: Findings) -> str | None:
 
 def _alerts(report: Report, periods: Sequence[Report]) -> str | None:
     alerted = sum(bool(each.alerts) for each in periods)
-    parts = [f"{_many(len(report.alerts), 'alert')} {'stands' if len(report.alerts) == 1 else 'stand'}"] * bool(report.alerts)
+    parts = [f"{_many(len(report.alerts), 'alert')} {'stands' if len(report.alerts) == 1 else 'stand'}"] * bool(
+        report.alerts
+    )
     parts += [f"alerts fired in {alerted:,} of {_many(len(periods), 'period')}"] * bool(alerted)
     return ", and ".join(parts) + "." if parts else None
 

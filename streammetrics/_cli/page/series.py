@@ -39,7 +39,9 @@ class Scale(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore"):
             if math.isfinite(lowest):
                 return np.log(np.maximum(values - lowest, 1e-300)) / self.deviation
-            return (-np.log(np.maximum(highest - values, 1e-300)) if math.isfinite(highest) else values) / self.deviation
+            return (
+                -np.log(np.maximum(highest - values, 1e-300)) if math.isfinite(highest) else values
+            ) / self.deviation
 
 
 def scale_of(result: sm.Result, key: str, *, thorough: bool = True) -> Scale | None:

@@ -16,7 +16,6 @@ import threading
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -70,8 +69,8 @@ class _Server(socketserver.ThreadingTCPServer):
             self._trouble = trouble
 
     def answers_to(self, header: str | None) -> bool:
-        """On this machine alone, it refuses other names: a web site could point its own at 127.0.0.1 and read the page."""
-        if header is None or not ipaddress.ip_address(self.server_address[0]).is_loopback:
+        """On loopback it refuses other names, since a web site could point its own at 127.0.0.1 and read the page."""
+        if header is None or not ipaddress.ip_address(str(self.server_address[0])).is_loopback:
             return True
         try:
             name = urllib.parse.urlsplit(f"//{header}").hostname or ""

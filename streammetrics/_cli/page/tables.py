@@ -73,7 +73,9 @@ def changed_groups(course: Course, found: Findings) -> Grid | None:
     ]
     header = ["group", "from", "to", "change", "95% interval", "verdict", "metric", "when", "rows"]
     flagged = {index for index, change in enumerate(found.groups) if change.sure and change.gain < 0}
-    note = "Each group is held against itself, so one that was always weak does not lead. A verdict allows for the search."
+    note = (
+        "Each group is held against itself, so one that was always weak does not lead. A verdict allows for the search."
+    )
     stream = course.measured if found.lead else course.drift
     if stream and 1 < len(stream.groups) < stream.all_groups:
         note += f" Of {stream.all_groups:,} groups, {len(stream.groups):,} were followed through the log."
@@ -106,7 +108,9 @@ def groups_by_period(course: Course, found: Findings) -> list[HeatMap]:
         if course.measured.pooled(everywhere).count >= 0.9 * course.drift.pooled(everywhere).count:
             return [_heat_map(course, course.measured, found.lead, found)] if len(course.measured.groups) > 1 else []
     chosen.append((course.drift, found.estimate or "psi"))
-    return [_heat_map(course, stream, key, found) for stream, key in chosen if stream and key and len(stream.groups) > 1]
+    return [
+        _heat_map(course, stream, key, found) for stream, key in chosen if stream and key and len(stream.groups) > 1
+    ]
 
 
 def _heat_map(course: Course, stream: Stream, key: str, found: Findings) -> HeatMap:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import ticker
@@ -94,7 +95,9 @@ class Trends:
         colour, dashes = (PURPLE, (3, 1.5)) if mark == "estimate" else (BLUE, ())
         axes.fill_between(x, rows[:, 1], rows[:, 2], color=colour, alpha=0.14, linewidth=0)
         width = 1.4 if len(edges) <= 2 * _MOST_DOTS else 0.8
-        axes.plot(x, rows[:, 0], "o-", color=colour, dashes=dashes, linewidth=width, markersize=2.3, markevery=list(dots))
+        axes.plot(
+            x, rows[:, 0], "o-", color=colour, dashes=dashes, linewidth=width, markersize=2.3, markevery=list(dots)
+        )
 
     def _level(self, axes: Axes, value: float, mark: str) -> None:
         if math.isfinite(value):
@@ -111,7 +114,9 @@ class Trends:
             for counts, colour in [(every, "#b9c8dc"), (labelled, BLUE)] if awaits else [(every, "#7f9fca")]:
                 axes.fill_between(edges.repeat(2), np.outer(counts, [0, 1, 1, 0]).ravel(), color=colour, linewidth=0)
             axes.set_ylim(0)
-            axes.yaxis.set(major_locator=ticker.MaxNLocator(4, integer=True), major_formatter=ticker.EngFormatter(sep=""))
+            axes.yaxis.set(
+                major_locator=ticker.MaxNLocator(4, integer=True), major_formatter=ticker.EngFormatter(sep="")
+            )
             note = "The darker part has labels." if awaits else "None has a label." * (not self._report.takes_labels)
             charts = [Chart("Volume, in rows", "The number of rows through the log", address(axes), note)]
         if awaits:
@@ -148,6 +153,6 @@ class Trends:
                 if chosen.any():
                     self.marks.add("alert")
                     heights = np.outer(chosen, [0, 1, 1, 0]).ravel()
-                    style = {"color": RED, "alpha": alpha, "linewidth": 0, "gid": name}
+                    style: dict[str, Any] = {"color": RED, "alpha": alpha, "linewidth": 0, "gid": name}
                     axes.fill_between(edges.repeat(2), heights, transform=axes.get_xaxis_transform(), **style)
             yield axes, edges
