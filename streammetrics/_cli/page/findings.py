@@ -7,6 +7,7 @@ that stretch are then pooled and held against the rest, and only a difference th
 from __future__ import annotations
 
 import dataclasses
+import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -52,6 +53,12 @@ class Change:
     #: Whether ordinary points follow the stretch.
     over: bool = False
     gradual: bool = False
+    #: The part of the stretch that went furthest, if it surely went further than the whole.
+    peak: range | None = None
+
+    @property
+    def rose(self) -> bool:
+        return self.after > self.before
 
     @property
     def least(self) -> float:
@@ -87,7 +94,7 @@ class Findings:
     shifts: list[Shift] = dataclasses.field(default_factory=list)
     #: From the estimate to the measured value, where both are of the same rows.
     miss: Change | None = None
-    #: How many groups changed for sure, or seem to, beyond those that were kept.
+    #: Whether more groups may have changed than were kept.
     more_groups: bool = False
 
     @property
@@ -104,20 +111,22 @@ def find(report: Report, course: Course) -> Findings:
     if course.drift and found.estimate:
         _search_all_rows(found, course, course.drift, found.estimate, [])
     for stream, key in ((measured, found.lead), (course.drift, found.estimate)):
-        if stream and key and len(course.spans) > 1:
-            found.groups += _of_groups(found, course, stream, key)
+        if stream and key and len(stream) > 1 and len(stream.groups) > 1:
+            _search_groups(found, course, stream, key)
     _hold_against_reference(found, report)
-    found.groups.sort(key=lambda each: (not each.sure, each.sure and each.places is None, -each.least))
-    distinct = list({_name(each.group): each for each in reversed(found.groups)}.values())
-    found.groups = sorted(distinct, key=lambda each: (not each.sure, -each.least))
+    found.groups = _one_each(found)
     found.more_groups = sum(each.sure for each in found.groups) >= _MOST_GROUPS
     del found.groups[_MOST_GROUPS:]
     found.shifts = list(_shifts(report, course))
     return found
 
 
-def _name(group: Any) -> Any:
-    return group if group is ... else group_name(group)
+def _one_each(found: Findings) -> list[Change]:
+    """Of a group's changes, the best is sure, tells when, and is in the terms of the change in all rows."""
+    key, best = found.changes[0].key if found.changes else found.lead, dict[str, Change]()
+    for change in sorted(found.groups, key=lambda it: (not it.sure, not it.places, it.key != key, -it.least)):
+        best.setdefault(group_name(change.group), change)
+    return sorted(best.values(), key=lambda each: (not each.sure, -each.least))
 
 
 def _lead(report: Report) -> str | None:
@@ -173,7 +182,8 @@ def contrast(
 def _changes(
     stream: Stream, key: str, group: Any, series: Series, stretches: Sequence[search.Stretch], among: int
 ) -> list[Change]:
-    taken = [series.places(each.first, each.stop) for each in stretches]
+    last = np.flatnonzero(np.isfinite(series.values))[-1]
+    taken = [series.places(each.first, each.stop if each.stop <= last else len(series.columns)) for each in stretches]
     rest = [place for place in range(len(stream)) if not any(place in places for places in taken)]
     found = []
     for stretch, places in zip(stretches, taken, strict=True):
@@ -182,8 +192,17 @@ def _changes(
         if change and change.sure:
             later = np.flatnonzero(np.isfinite(series.values[stretch.stop :])) + stretch.stop
             over = bool(later.size) and series.columns[later[0]].start in rest
-            found.append(dataclasses.replace(change, places=places, over=over, gradual=stretch.gradual))
+            peak = _peak(series, stretch, change)
+            found.append(dataclasses.replace(change, places=places, over=over, gradual=stretch.gradual, peak=peak))
     return found
+
+
+def _peak(series: Series, stretch: search.Stretch, change: Change) -> range | None:
+    inside = slice(stretch.first, stretch.stop)
+    beyond = (series.values[inside] - series.scale(change.after)) * (1 if change.rose else -1)
+    size = abs(series.scale(change.after) - series.scale(change.before))
+    further = np.flatnonzero((beyond * np.sqrt(series.rows[inside]) > 4) & (beyond > size / 5))
+    return series.columns[stretch.first + further[np.argmax(beyond[further])]] if further.size else None
 
 
 def _labelled(course: Course, places: range | None, group: Any) -> bool:
@@ -206,7 +225,8 @@ def _search_all_rows(found: Findings, course: Course, stream: Stream, lead: str,
             for stretch in stretches:
                 steady[stretch.first : stretch.stop] = math.nan
             found.excess = search.excess_of_mean(steady, series.rows)
-            found.halves = _in_stretch(stream, key, ..., _later_half(stream), found.excess)
+            later = _later_half(stream)
+            found.halves = contrast(stream.pooled(range(later.start)), stream.pooled(later), key, ..., found.excess)
         if stream is course.drift:
             told = {place for each in found.changes for place in each.places or ()}
             changes = [
@@ -219,6 +239,26 @@ def _search_all_rows(found: Findings, course: Course, stream: Stream, lead: str,
             return
 
 
+def _trace_to_all_rows(found: Findings, course: Course, stream: Stream, key: str) -> None:
+    """A group's change tells where to look, so its effect on all rows may show though their own search missed it."""
+    own = [each for each in found.groups if each.sure and each.key == key and each.places]
+    if not own or any(each.key == key for each in found.changes) or not (series := series_of(course, stream, key)):
+        return
+    cause = max(own, key=lambda each: each.least * each.rows)
+    assert cause.places is not None
+    excess = _excess_outside(series, cause.places)
+    change = contrast(stream.pooled(_outside(stream, cause.places)), stream.pooled(cause.places), key, ..., excess)
+    if change and change.sure and change.rose == cause.rose:
+        elsewhere = [each for each in found.changes if set(cause.places).isdisjoint(each.places or ())]
+        found.changes = [dataclasses.replace(change, places=cause.places, over=cause.over), *elsewhere]
+        found.excess = min(found.excess, excess)
+
+
+def _excess_outside(series: Series, places: range) -> float:
+    inside = [column.start in places or column[-1] in places for column in series.columns]
+    return search.excess_of_mean(np.where(inside, math.nan, series.values), series.rows)
+
+
 def _later_half(stream: Stream) -> range:
     rows = np.cumsum([point.count for point in stream.points])
     return range(int(np.argmin(np.abs(rows[:-1] - rows[-1] / 2))) + 1, len(rows))
@@ -228,49 +268,44 @@ def _outside(stream: Stream, places: range) -> list[int]:
     return [place for place in range(len(stream)) if place not in places]
 
 
-def _in_stretch(stream: Stream, key: str, group: Any, places: range, excess: float) -> Change | None:
-    """A difference that no search picked, and so is no finding."""
-    change = contrast(stream.pooled(_outside(stream, places), group), stream.pooled(places, group), key, group, excess)
-    return change and dataclasses.replace(change, places=places, sure=False)
+def _search_groups(found: Findings, course: Course, stream: Stream, lead: str) -> None:
+    estimated, kept = stream is course.drift, stream.pooled((), stream.groups[0])
+    overall = [each.key for each in found.changes if each.key.startswith(ESTIMATED) == estimated]
+    key = next(key for key in (*overall, lead, *kept) if key in kept)
+    series = {group: each for group in stream.groups if (each := series_of(course, stream, key, group))}
+    own = _own_changes(stream, key, series)
+    found.groups += [each for each in own if not (estimated and _labelled(course, each.places, each.group))]
+    _trace_to_all_rows(found, course, stream, key)
+    common = next((each for each in found.changes if each.key == key), None)
+    if common or not (estimated and found.lead):
+        found.groups += _parts_in(common, stream, key, series)
 
 
-def _of_groups(found: Findings, course: Course, stream: Stream, lead: str) -> Iterator[Change]:
-    """Each group's own change. One with none is seen in the stretch where all rows changed, or the later half."""
-    if len(stream.groups) < 2:
-        return
-    estimated, among = stream is course.drift, len(stream.groups)
-    overall = next((each for each in found.changes if each.key.startswith(ESTIMATED) == estimated), None)
-    kept = stream.pooled((), stream.groups[0])
-    key = next((key for key in (overall.key if overall else lead, lead) if key in kept), next(iter(kept)))
-    common = overall.places if overall and overall.places else _later_half(stream)
-    if overall is None:
-        key = lead if lead in kept else key
-    outside, picked, ranked = _outside(stream, common), [], []
-    for group in stream.groups:
-        if (series := series_of(course, stream, key, group)) is None:
-            continue
-        if stretches := search.stretches(series.values, series.rows, _ODDS * among):
-            picked.append((_strength(series, stretches[0]), group, series, stretches))
-        sides = stream.pooled(outside, group), stream.pooled(common, group)
-        gap = np.diff(series.scale([snapshot_of(side).value(key) for side in sides]))[0]
-        if np.isfinite(gap):
-            ranked.append((abs(gap) - 2 * math.sqrt(sum(1 / side.count for side in sides)), group, series))
-    for _, group, series, stretches in sorted(picked, key=lambda each: -each[0])[:_MOST_GROUPS]:
-        changes = _changes(stream, key, group, series, stretches, among)
-        yield from (each for each in changes if not (estimated and _labelled(course, each.places, group)))
-    if estimated and _labelled(course, common, ...):
-        return
-    for _, group, series in sorted(ranked, key=lambda each: -each[0])[:_MOST_GROUPS]:
-        inside = np.array([column.start in common or column[-1] in common for column in series.columns])
-        excess = search.excess_of_mean(np.where(inside, math.nan, series.values), series.rows)
-        if overall is None:
-            change = _in_stretch(stream, key, group, common, excess)
-        elif change := contrast(stream.pooled(outside, group), stream.pooled(common, group), key, group, excess, among):
+def _own_changes(stream: Stream, key: str, series: Mapping[Any, Series]) -> Iterator[Change]:
+    found = {group: search.stretches(each.values, each.rows, _ODDS * len(series)) for group, each in series.items()}
+    strengths = {group: _strength(series[group], stretches[0]) for group, stretches in found.items() if stretches}
+    for group in heapq.nlargest(_MOST_GROUPS, strengths, strengths.__getitem__):
+        yield from _changes(stream, key, group, series[group], found[group], len(series))
+
+
+def _parts_in(common: Change | None, stream: Stream, key: str, series: Mapping[Any, Series]) -> Iterator[Change]:
+    """What the groups did in the stretch where all rows changed or, if there is none, in the later half."""
+    places = common.places if common and common.places else _later_half(stream)
+    outside, strengths = _outside(stream, places), {}
+    for group, each in series.items():
+        sides = stream.pooled(outside, group), stream.pooled(places, group)
+        before, after = each.scale([snapshot_of(side).value(key) for side in sides])
+        if math.isfinite(before) and math.isfinite(after):
+            strengths[group] = abs(after - before) - 2 * math.sqrt(sum(1 / side.count for side in sides))
+    for group in heapq.nlargest(_MOST_GROUPS, strengths, strengths.__getitem__):
+        sides, excess = (
+            (stream.pooled(outside, group), stream.pooled(places, group)),
+            _excess_outside(series[group], places),
+        )
+        if change := _strictly(*sides, key, group, excess, len(series)):
             # The stretch is known by now, so a group needs less evidence for having a part in it.
-            sure = change.sure and (change.after > change.before) == (overall.after > overall.before)
-            change = dataclasses.replace(change, places=common, over=overall.over, sure=sure)
-        if change:
-            yield change
+            sure = common is not None and change.sure and change.rose == common.rose
+            yield dataclasses.replace(change, places=places, over=bool(common and common.over), sure=sure)
 
 
 def _strength(series: Series, stretch: search.Stretch) -> float:

@@ -66,8 +66,8 @@ def _through_the_log(material: Material, found: Findings) -> dict[str, Any]:
     return {
         "trend_title": f"Over time ({course.zone})" if course.zone else "Along the log",
         "trends": list(trends.metrics()),
-        "volume": list(trends.volume()),
-        "versus_trends": list(trends.versus()),
+        "volume": trends.volume(),
+        "versus_trends": trends.versus(),
         "marks": trends.marks,
         "heat_maps": tables.groups_by_period(course, found),
     }

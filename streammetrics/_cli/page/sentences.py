@@ -37,7 +37,7 @@ def opening(report: Report, periods: Sequence[Report], course: Course, found: Fi
     alerted = any(each.alerts for each in (report, *periods))
     sentences = [
         _standing(report, found),
-        *(_change(change, course) for change in found.changes[:_MOST_CHANGES]),
+        *(_change(change, course) + _peak(change, course) for change in found.changes[:_MOST_CHANGES]),
         _groups(course, found),
         _shifts(course, found),
         _miss(found),
@@ -92,10 +92,10 @@ def _standing(report: Report, found: Findings) -> str:
         text = f"{labels}, {spoken(found.estimate.removeprefix(ESTIMATED))} is estimated at "
         text += f"{_value(report.drift, found.estimate)} over {_many(report.drift.count, 'prediction')}{when}"
     elif found.lead:
-        unit = "row" if report.drift is None and report.join is None else "labelled row"
-        text = (
-            f"{spoken(found.lead)} is {_value(report.result, found.lead)} over {_many(report.result.count, unit)}{when}"
-        )
+        rows, every = _many(report.result.count, "row"), 0 if report.drift is None else report.drift.count
+        if every > report.result.count or (report.join or {}).get("pending"):
+            rows = f"the {rows} with a label" + f", out of {every:,}" * bool(every)
+        text = f"{spoken(found.lead)} is {_value(report.result, found.lead)} over {rows}{when}"
     elif report.drift is not None and report.drift.count and "psi" in report.drift:
         return (
             f"Without labels, only the predictions can be judged. Over {_many(report.drift.count, 'row')}{when}, "
@@ -104,10 +104,9 @@ def _standing(report: Report, found: Findings) -> str:
     else:
         return f"There are no {'labelled ' * (report.join is not None)}rows to measure{when}."
     if against is not None:
-        digits = _digits(against.high - against.low)
-        reference = f"the reference's {_number(against.before, digits)}"
-        side = {1: "better than", -1: "worse than", 0: "unlike"}[against.gain] if against.sure else "in line with"
-        text += f". That is {side} {reference}: {_difference(against)}"
+        side = "in line with" if against.least <= 0 else "within ordinary variation of"
+        side = {1: "better than", -1: "worse than", 0: "unlike"}[against.gain] if against.sure else side
+        text += f". That is {side} the reference's {figures(against)[0]}: {_difference(against)}"
     if estimated and found.lead:
         text += f". On the labelled rows it is {_value(report.result, found.lead)}"
     return text + "."
@@ -115,12 +114,20 @@ def _standing(report: Report, found: Findings) -> str:
 
 def _change(change: Change, course: Course) -> str:
     before, after = figures(change)[:2]
-    verb = ("rose" if change.after > change.before else "fell") + " gradually" * change.gradual
+    verb = ("rose" if change.rose else "fell") + " gradually" * change.gradual
     if change.places is None:
         return f"{spoken(change.key)} is {after}, against {before} in its reference: {_difference(change)}."
     then = ", and then came back" if change.over else ""
     moved = f"{verb} from {before} to {after} {when(course, change.places)}{then}"
     return f"{spoken(change.key)} {moved}: {_difference(change)}."
+
+
+def _peak(change: Change, course: Course) -> str:
+    stream = course.drift if change.key.startswith(ESTIMATED) else course.measured
+    if change.peak is None or stream is None:
+        return ""
+    value = _value(stream.pooled(change.peak), change.key)
+    return f" At its {'highest' if change.rose else 'lowest'}, {when(course, change.peak)}, it was {value}."
 
 
 def _groups(course: Course, found: Findings) -> str | None:
@@ -133,6 +140,11 @@ def _groups(course: Course, found: Findings) -> str | None:
     if not others:
         rest = " No other group changed by more than chance." if len(found.groups) > 1 else ""
         return f"In group {name(first.group)}, {_change(first, course)}{rest}"
+    overall = next((each for each in found.changes if each.key == first.key), None)
+    if overall and all(
+        each.gain == overall.gain and each.least < 1.1 * max(-overall.low, overall.high) for each in sure
+    ):
+        return f"No one group stands out: it shows in {_listed([each.group for each in sure], found.more_groups)}."
     text = f"Group {name(first.group)} changed most. There, {_change(first, course)}"
     return f"{text} It also changed in {_listed([each.group for each in others], found.more_groups)}."
 
@@ -231,7 +243,8 @@ def name(group: Any) -> str:
 
 def figures(change: Change) -> tuple[str, str, str, str]:
     """Before, after, the difference and its interval, to as many digits as that supports."""
-    digits = _digits(change.high - change.low)
+    width = change.high - change.low
+    digits = _digits(width if change.least > width else width / 4)
     before, after = (_number(each, digits) for each in (change.before, change.after))
     low, high = (_number(each, digits, "+") for each in (change.low, change.high))
     return before, after, _number(change.after - change.before, digits, "+"), f"{low} to {high}"
@@ -262,7 +275,8 @@ def _digits(width: float) -> int:
 def _number(value: float, digits: int, sign: str = "") -> str:
     if value and (digits > 6 or abs(value) >= 1e12):
         return f"{value:{sign}.3g}"
-    return f"{value:{sign}z,.{min(digits, 6)}f}"
+    digits = min(digits, 6)
+    return f"{value:{sign if round(value, digits) else ''}z,.{digits}f}"
 
 
 def _ends(low: float, high: float, digits: int, sign: str = "") -> str:

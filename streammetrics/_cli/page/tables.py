@@ -16,7 +16,7 @@ from streammetrics._cli.page.course import Course, Stream
 from streammetrics._cli.page.findings import Change, Findings
 from streammetrics._cli.page.series import metric_of, scale_of
 from streammetrics._cli.report import Report, group_name, interval, moment
-from streammetrics._metrics.drift import ESTIMATED
+from streammetrics._metrics.drift import CAVEAT, ESTIMATED
 from streammetrics._results.result import is_blurred, snapshot_of
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 16
@@ -41,10 +41,13 @@ def tiles(report: Report) -> list[Tile]:
         if result.count and is_blurred(result, key):
             notes.append(f"blurred: exactly, {span(result.bounds(key))}")
         if drift is not None and ESTIMATED + key in drift:
-            notes.append(f"estimated {figure(drift[ESTIMATED + key])}")
+            notes.append(f"estimated {figure(drift[ESTIMATED + key])}" + " for all rows" * (drift.count > result.count))
         if reference is not None and plain_key in reference and (result is not drift or key != plain_key):
             notes.append(f"reference {figure(reference[plain_key])}")
-        found.append(Tile(key, figure(result[key]), list(filter(None, notes)), (key, None) in alerted))
+        if key == "psi" and result.count:  # it is mostly near 0, where an exponent would only alarm
+            notes[0] = "0.1 is a slight shift"
+        value = f"{result[key]:.4f}" if key == "psi" and result.count else figure(result[key])
+        found.append(Tile(key, value, list(filter(None, notes)), (key, None) in alerted))
     return found
 
 
@@ -63,15 +66,15 @@ def changed_groups(course: Course, found: Findings) -> Grid | None:
     rows = [
         [
             plain(group_name(change.group), LONGEST_NAME),
-            *sentences.figures(change),
             _verdict(change),
+            *sentences.figures(change),
             change.key,
             sentences.when(course, change.places) if change.places else "against its reference",
             f"{change.rows:,}",
         ]
         for change in found.groups
     ]
-    header = ["group", "from", "to", "change", "95% interval", "verdict", "metric", "when", "rows"]
+    header = ["group", "verdict", "from", "to", "change", "95% interval", "metric", "when", "rows"]
     flagged = {index for index, change in enumerate(found.groups) if change.sure and change.gain < 0}
     note = (
         "Each group is held against itself, so one that was always weak does not lead. A verdict allows for the search."
@@ -79,6 +82,8 @@ def changed_groups(course: Course, found: Findings) -> Grid | None:
     stream = course.measured if found.lead else course.drift
     if stream and 1 < len(stream.groups) < stream.all_groups:
         note += f" Of {stream.all_groups:,} groups, {len(stream.groups):,} were followed through the log."
+    if any(change.key.startswith(ESTIMATED) for change in found.groups):
+        note += f" {CAVEAT}"
     return Grid("Groups that changed most", header, rows, flagged, note)
 
 
@@ -96,6 +101,8 @@ class Cell(NamedTuple):
 class HeatMap(NamedTuple):
     title: str
     header: list[str]
+    #: Of the last column.
+    end: str
     rows: list[tuple[str, list[Cell]]]
     note: str
 
@@ -120,10 +127,12 @@ def _heat_map(course: Course, stream: Stream, key: str, found: Findings) -> Heat
     leading = [*changes, *(each.group for each in found.shifts if each.group in stream.groups)]
     groups = list(dict.fromkeys([*leading, *stream.groups]))[:_MOST_ROWS]
     columns = course.columns(math.ceil(len(course.spans) / _MOST_COLUMNS))
-    starts = [course.spans[column.start][0] for column in columns]
-    header = [f"{start // 1000 + 1:,}" for start in starts]
+    edges = [*(course.spans[column.start][0] for column in columns), course.spans[-1][1]]
+    *header, end = [f"{edge // 1000 + 1:,}" for edge in edges]
     if course.zone:
-        header = times([moment(start / 1000).astimezone(course.zone) for start in starts])
+        *header, end = times([moment(edge / 1000).astimezone(course.zone) for edge in edges])
+        years = [each[:5] for each in header]
+        header[1:] = [each.removeprefix(year) for each, year in zip(header[1:], years, strict=False)]
     rows = [
         (plain(group_name(group), LONGEST_NAME), _cells(stream, key, group, columns, changes.get(group)))
         for group in groups
@@ -133,8 +142,9 @@ def _heat_map(course: Course, stream: Stream, key: str, found: Findings) -> Heat
         note = "Red marks a shift." if key == "psi" else "Red is below the group's usual value, and blue is above."
     if len(groups) < stream.all_groups:
         note += f" Of {stream.all_groups:,} groups, these are any that changed, and the largest."
+    note += f" {CAVEAT}" * key.startswith(ESTIMATED)
     title = f"{key} by group and " + ("period" if course.zone else "stretch of rows")
-    return HeatMap(title, [f"from ({course.zone})" if course.zone else "from row", *header], rows, note)
+    return HeatMap(title, [f"from ({course.zone})" if course.zone else "from row", *header], end, rows, note)
 
 
 def _cells(stream: Stream, key: str, group: Any, columns: Sequence[range], change: Change | None) -> list[Cell]:
@@ -161,8 +171,8 @@ def meanings(report: Report) -> list[tuple[str, str]]:
     measured = [*report.headlines, *report.result] if report.takes_labels else []
     found = [(key, glossary.meaning(report.result, key)) for key in dict.fromkeys(measured)]
     if (drift := report.drift) is not None:
-        found += [
-            (key + ", of the drift" * (key in measured), glossary.meaning(drift, key, of_drift=True))
-            for key in dict.fromkeys([*report.drift_headlines, *drift])
-        ]
+        for key in (key for key in drift if not key.startswith(ESTIMATED) or key in report.drift_headlines):
+            found.append((key + ", of the drift" * (key in measured), glossary.meaning(drift, key, of_drift=True)))
+    if report.caveat:
+        found.append((ESTIMATED + "…", f"What any other metric should be, going by the scores. {report.caveat}"))
     return found

@@ -93,7 +93,7 @@ class Trends:
         known = np.pad(np.isfinite(rows[:, 0]), 1)
         dots = known[1:-1] & ((len(edges) <= _MOST_DOTS) | ~(known[:-2] | known[2:]))
         colour, dashes = (PURPLE, (3, 1.5)) if mark == "estimate" else (BLUE, ())
-        axes.fill_between(x, rows[:, 1], rows[:, 2], color=colour, alpha=0.14, linewidth=0)
+        _fill_interval(axes, x, rows, colour)
         width = 1.4 if len(edges) <= 2 * _MOST_DOTS else 0.8
         axes.plot(
             x, rows[:, 0], "o-", color=colour, dashes=dashes, linewidth=width, markersize=2.3, markevery=list(dots)
@@ -105,34 +105,34 @@ class Trends:
             colour, style = (RED, "--") if mark == "limit" else (GREY, "-")
             axes.axhline(value, color=colour, linestyle=style, linewidth=1.1, zorder=1.5)
 
-    def volume(self) -> Iterator[Chart]:
-        course = self._course
+    def volume(self) -> list[Chart]:
+        """The rows and, where only some have labels, the share that do."""
+        course, measured = self._course, self._course.measured if self._report.takes_labels else None
         every = np.array(course.predictions())
-        awaits = self._report.takes_labels and course.measured and (course.drift or course.served)
-        labelled = np.array([point.count for point in course.measured.points]) if course.measured else every
+        labelled = np.array([point.count for point in measured.points]) if measured else 0 * every
+        mixed = 0 < labelled.sum() < every.sum()
+        note = "The darker part is labelled." if mixed else f"{100 * bool(labelled.sum())}% are labelled."
         with self._axes({"count"}) as (axes, edges):
-            for counts, colour in [(every, "#b9c8dc"), (labelled, BLUE)] if awaits else [(every, "#7f9fca")]:
+            for counts, colour in ((every, "#c3d0e2"), (labelled, "#6f94c8")):
                 axes.fill_between(edges.repeat(2), np.outer(counts, [0, 1, 1, 0]).ravel(), color=colour, linewidth=0)
             axes.set_ylim(0)
-            axes.yaxis.set(
-                major_locator=ticker.MaxNLocator(4, integer=True), major_formatter=ticker.EngFormatter(sep="")
-            )
-            note = "The darker part has labels." if awaits else "None has a label." * (not self._report.takes_labels)
+            axes.yaxis.set_major_locator(ticker.MaxNLocator(4, integer=True))
+            axes.yaxis.set_major_formatter(ticker.EngFormatter(sep=""))
             charts = [Chart("Volume, in rows", "The number of rows through the log", address(axes), note)]
-        if awaits:
+        if mixed:
             with self._axes(set()) as (axes, edges):
                 shares = np.where(every > 0, labelled / np.maximum(every, 1), math.nan)
                 self._band(axes, edges, np.outer(shares, [1, math.nan, math.nan]), "measured")
                 axes.set_ylim(-0.03, 1.03)
                 axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
                 charts.append(Chart("Share labelled", "The share of rows labelled through the log", address(axes)))
-        return iter(charts)
+        return charts
 
-    def versus(self) -> Iterator[Chart]:
+    def versus(self) -> list[Chart]:
         periods, key = self._periods[-_MOST_COMPARED:], self._found.lead
         dated = [(each.start, each.end, each.versus) for each in periods if each.start and each.end and each.versus]
         if key is None or len(dated) < 2:
-            return iter(())
+            return []
         rows = np.array([(d.value, d.low, d.high) for d in (versus[key] for *_, versus in dated)])
         ends = np.array([end.timestamp() for _, end, _ in dated])
         starts = np.maximum([start.timestamp() for start, *_ in dated], [-math.inf, *ends[:-1]])
@@ -140,7 +140,7 @@ class Trends:
             edges = along_the_log(axes, 1000 * np.column_stack([starts, ends]), self._course.zone)
             axes.axhline(0, color=GREY, linewidth=1.1)
             self._band(axes, edges, rows, "measured")
-            return iter([Chart(f"{key}: b - a", f"The two models' difference in {key} by period", address(axes))])
+            return [Chart(f"{key}: b - a", f"The two models' difference in {key} by period", address(axes))]
 
     @contextlib.contextmanager
     def _axes(self, keys: set[str]) -> Iterator[tuple[Axes, np.ndarray]]:
@@ -153,6 +153,19 @@ class Trends:
                 if chosen.any():
                     self.marks.add("alert")
                     heights = np.outer(chosen, [0, 1, 1, 0]).ravel()
-                    style: dict[str, Any] = {"color": RED, "alpha": alpha, "linewidth": 0, "gid": name}
+                    style: dict[str, Any] = {"color": RED, "alpha": alpha, "linewidth": 0, "gid": name, "zorder": 1.2}
                     axes.fill_between(edges.repeat(2), heights, transform=axes.get_xaxis_transform(), **style)
             yield axes, edges
+
+
+def _fill_interval(axes: Axes, x: np.ndarray, rows: np.ndarray, colour: str) -> None:
+    """An interval far wider than the others, as of a period with few rows, runs off the chart and flattens nothing."""
+    widths = rows[:, 2] - rows[:, 1]
+    if not np.isfinite(widths).any():
+        return
+    usual, limits = np.nanmedian(widths), axes.dataLim.frozen()
+    ends = np.clip(rows[:, 1:], rows[:, :1] - 100 * usual, rows[:, :1] + 100 * usual)
+    axes.fill_between(x, ends[:, 0], ends[:, 1], color=colour, alpha=0.14, linewidth=0)
+    axes.dataLim.set(limits)
+    ordinary = widths <= 3 * usual
+    axes.update_datalim(np.column_stack([x[ordinary].repeat(2), ends[ordinary].ravel()]))
