@@ -22,12 +22,12 @@ from streammetrics._alerts.alerts import (
 )
 from streammetrics._alerts.looks import look_of
 from streammetrics._alerts.rules import COUNTS, AlertRule
-from streammetrics._cli.report import NO_GROUP, Report, interval
+from streammetrics._cli.report import NO_GROUP, Report, declared, interval
 from streammetrics._cli.tracks import DRIFT, MEASURED
 from streammetrics._results.result import snapshot_of
 
 #: The counts of the whole log so far, which no period has a share of.
-_TALLIES = COUNTS[1:]
+_TALLIES = frozenset(COUNTS) - {"count"}
 
 
 def _alerts_for(report: Report, rules: Iterable[AlertRule]) -> sm.Alerts:
@@ -75,7 +75,7 @@ def _is_gate(rule: AlertRule, report: Report) -> bool:
         return False
     if report.drift is None or rule.metric not in report.drift:
         return True
-    ours, theirs = (snapshot_of(each).task.metrics[rule.metric].better for each in (report.result, report.drift))
+    ours, theirs = (declared(each, rule.metric).better for each in (report.result, report.drift))
     return ours * rule.direction <= theirs * rule.direction
 
 

@@ -14,6 +14,7 @@ from streammetrics._alerts.alerts import limit_of
 from streammetrics._alerts.rules import AlertRule
 from streammetrics._cli.tracks import DRIFT, MEASURED, VERSUS
 from streammetrics._declarations.catalogue import ALIASES
+from streammetrics._declarations.metric import HIGHER, Metric
 from streammetrics._inference.differences import Standard
 from streammetrics._inputs.times import EPOCH
 from streammetrics._metrics.drift import CAVEAT, ESTIMATED
@@ -31,11 +32,10 @@ _MOST_HEADLINES = 6
 #: With more classes than this, an interval from variants of the counts takes longer than reading most logs.
 _MOST_CLASSES_REDRAWN = 50
 NO_GROUP = "null"
-#: The metrics for which more is worse.
-_ERRORS = {
-    *("fpr", "fnr", "log_loss", "brier", "ece", "perplexity", "hamming_loss", "max_error", "median_ae", "bias"),
-    *("mae", "mse", "rmse", "mape", "smape", "wape", "msle", "rmsle", "mean", "std", "var", "max", "sum"),
-}
+
+
+def declared(result: sm.Result, key: str) -> Metric:
+    return snapshot_of(result).task.metrics[ALIASES.get(key, key)]
 
 
 def interval(result: sm.Result, key: str, *, thorough: bool = False) -> tuple[float, float] | None:
@@ -44,7 +44,7 @@ def interval(result: sm.Result, key: str, *, thorough: bool = False) -> tuple[fl
     Thousands of results can afford a closed form. The others are given if `thorough`, and where they are defined.
     """
     s = snapshot_of(result)
-    if s.task.metrics[ALIASES.get(key, key)].interval is not None:
+    if declared(result, key).interval is not None:
         return interval_if_any(result, key)
     affordable = s.settings.replicates or len(s.labels or ()) <= _MOST_CLASSES_REDRAWN
     ends = interval_if_any(result, key) if thorough and affordable else None
@@ -160,7 +160,7 @@ class Report:
         Each is given the kinder end of its interval, so that a tiny group does not lead by chance.
         """
         metric = self.headlines[0]
-        sign = 1 if metric in _ERRORS else -1
+        sign = -1 if declared(self.result, metric).better == HIGHER or metric == "min" else 1
         rule = next((rule for rule in self.rules if rule.metric == metric), None)
         sign = rule.direction if rule else sign
 

@@ -153,3 +153,25 @@ def test_a_blurred_sketch_is_told_by_eval_and_show(cli):
     for outcome in (cli("eval log", flags, "--save saved"), cli("show saved")):
         (line,) = outcome.err.splitlines()
         assert line.startswith("warning: roc_auc is blurred") and line.endswith("Raise --max-bins")
+
+
+@pytest.mark.parametrize(("metric", "count"), [("poisson_deviance", 2), ("gamma_deviance", 1), ("mae", 4)])
+def test_a_value_that_a_metric_cannot_take_is_only_a_bad_row(cli, metric, count):
+    write("log", "y,p\n1,1\n-1,1\n0,1\n1,0\n")
+    report = cli("eval log --task regression --true y --pred p --skip-bad --json --metrics", metric).json
+    assert (report["count"], report["skipped"]) == (count, 4 - count)
+
+
+@pytest.mark.parametrize("pred", ["p", "q,p", "both"])
+def test_a_probability_that_is_rounded_past_1_is_taken_as_1(cli, pred):
+    rows = [(1, 0, 1.0000000000000002), (1, 0, 1.00001), (0, 1.00001, -0.00001), (1, 0, 1.001)]
+    write("log", "y,q,p,both\n" + "".join(f'{y},{q},{p},"[{q}, {p}]"\n' for y, q, p in rows))
+    report = cli(BINARY, "--input probabilities --skip-bad --pred", pred).json
+    assert (report["count"], report["skipped"], report["metrics"]["brier"]) == (3, 1, 0)
+
+
+@pytest.mark.parametrize("metric", ["mae", "pinball_0.9", "huber_1.0", "poisson_deviance", "r2"])
+def test_the_worst_group_comes_first_by_any_metric(cli, metric):
+    write("log", "y,p,g\n" + "1,1,right\n5,5,right\n1,3,wrong\n5,2,wrong\n" * 20)
+    out = cli("eval log --task regression --true y --pred p --group g --metrics", metric).out
+    assert out.index("wrong") < out.index("right")

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics._cli.logs.block import BadRow, Block, Doubt, two_values
+from streammetrics._inputs.rules import Numbers
 
 MISSING = "the value is missing"
 #: How programs and spreadsheets spell a missing value, in lower case.
@@ -44,6 +45,10 @@ class LogColumn:
         if len(positions):
             self.good[positions] = False
             self.block.rejects.add_many(len(positions), (self._bad_row(int(at), problem) for at in positions))
+
+    def reject_outside(self, values: np.ndarray, rule: Numbers) -> None:
+        low, high = rule.limits
+        self.reject((values < low) | (values > high), rule.problem)
 
     def doubt(self, odd: np.ndarray, text: str) -> None:
         """Warn of the first of these rows, if there is one that counts."""

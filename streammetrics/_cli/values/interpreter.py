@@ -25,13 +25,17 @@ from streammetrics._cli.values.times import Times
 from streammetrics._errors import brief
 from streammetrics._inputs.clusters import cluster_numbers
 from streammetrics._inputs.keys import LONGEST_TEXT
-from streammetrics._inputs.rules import LARGEST
+from streammetrics._inputs.rules import PROBABILITIES, WEIGHTS, Numbers
+from streammetrics._tasks.interface import task_of
 
 #: Arrays of equal length: the arguments of `update` by name, with labels as codes, and "line", "id" and "versus".
 Arrays: TypeAlias = dict[str, np.ndarray]
 
 _MAX_FUTURE_SECONDS = 60
 _MOST_CELLS = 1 << 22
+_PROBABILITIES = dataclasses.replace(
+    PROBABILITIES, problem="probabilities lie between 0 and 1. For other scores, pass --input logits or --input scores"
+)
 _TWO_MODELS = "so they may be two models' and not two classes'. For two models, give one to --pred and one to --versus"
 
 
@@ -70,6 +74,7 @@ class Interpreter:
         self._set_classes(job.classes)
         self.selections = {"log": Selection(Where(job.where), patient=live), "labels": Selection(Where(), patient=live)}
         self._batches = Batches(job)
+        self._inputs = task_of(job.accumulator(job.classes, windowed=False)).inputs
         #: Whether any row has had a score for each of two sides.
         self.saw_pairs = False
 
@@ -156,7 +161,7 @@ class Interpreter:
             return batch if good.all() else take(batch, good)
         if job.weight:
             batch["sample_weight"] = weights = self._numbers.read(cells[job.weight])
-            cells[job.weight].reject((weights < 0) | (weights > LARGEST), "weights are finite and not negative")
+            cells[job.weight].reject_outside(weights, WEIGHTS)
         if job.group:
             batch["group"] = read_groups([cells[name] for name in job.group])
         if job.cluster:
@@ -179,12 +184,10 @@ class Interpreter:
         if self._job.profile.truth == "set":
             return read_sets(columns, self.labels, predicted=predicted)
         (cells,) = columns
-        if self._job.profile.truth == "class":
+        if not isinstance(rule := self._inputs[1 if predicted else 0].rule, Numbers):
             return self.labels.read(cells, predicted=predicted)
         values = self._numbers.read(cells)
-        cells.reject(np.abs(values) > LARGEST, "values must be finite, and within ±1e100")
-        if {"msle", "rmsle"} & set(self._job.metrics):
-            cells.reject(values <= -1, "msle and rmsle need values above -1")
+        cells.reject_outside(values, rule)
         return values
 
     def _time(self, cells: LogColumn) -> np.ndarray:
@@ -212,15 +215,16 @@ class Interpreter:
     def _scores(self, columns: list[LogColumn]) -> np.ndarray:
         """The scores of the rows that are good once these are checked too."""
         first, probabilities = columns[0], self._job.kind == "probabilities"
-        problem = "probabilities lie between 0 and 1. For other scores, pass --input logits or --input scores"
         if len(columns) == 1 and (self._job.scores_each_class or holds_lists(first)):
             scores = self._numbers.read_lists(first, len(self.labels.classes) or 2)
             if probabilities:
-                scores = _without(first, scores, np.any((scores < 0) | (scores > 1), axis=1), problem)
+                low, high = _PROBABILITIES.limits
+                wrong = np.any((scores < low) | (scores > high), axis=1)
+                scores = _without(first, scores, wrong, _PROBABILITIES.problem)
         else:
             values = [self._numbers.read(cells, fractions=probabilities) for cells in columns]
             for cells, column in zip(columns, values, strict=True) if probabilities else ():
-                cells.reject((column < 0) | (column > 1), problem)
+                cells.reject_outside(column, _PROBABILITIES)
             scores = values[0] if len(values) == 1 else np.column_stack(values)
             scores = scores if first.good.all() else scores[first.good]
         if self._job.profile.two_sided and scores.ndim == 2 and len(scores):
