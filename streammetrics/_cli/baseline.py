@@ -22,10 +22,10 @@ class Baseline(NamedTuple):
     spread: sm.Accumulator | None
 
 
-def baseline_of(job: Job, labelled: sm.Accumulator | None, values: sm.Accumulator | None = None) -> Baseline:
-    """`values` is a `Summary` of predictions that are numbers."""
-    labelled, values = (each and with_group_keys(each, group_name) for each in (labelled, values))
-    spread = labelled if job.profile.truth == "class" and values is None else values
+def baseline_of(job: Job, labelled: sm.Accumulator | None, predictions: sm.Accumulator | None) -> Baseline:
+    """`predictions` has their spread, where `labelled` does not."""
+    labelled, predictions = (each and with_group_keys(each, group_name) for each in (labelled, predictions))
+    spread = labelled if job.profile.truth == "class" and predictions is None else predictions
     if labelled is None:
         return Baseline(None, {}, spread)
     return Baseline(labelled.compute(), named_groups(labelled) if job.group else {}, spread)

@@ -43,6 +43,11 @@ class Policy:
     charts: bool
     live: bool
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether a period could fire by having no rows."""
+        return any(rule.metric == "count" for rule in self.rules)
+
 
 class Monitor:
     def __init__(self, job: Job, policy: Policy, warn: Callable[[str], None], baseline: Baseline | None = None) -> None:
@@ -166,7 +171,7 @@ class Monitor:
         """Returns the rows that there was room for."""
         track = self.tracks[name]
         while count := len(batch["line"]):
-            arguments = self._arguments(name, batch)
+            arguments = self.arguments(name, batch)
             try:
                 track.total.update(**arguments, time=batch["time"] if self.job.span else None)
             except InputError as error:
@@ -180,7 +185,8 @@ class Monitor:
             break
         return batch
 
-    def _arguments(self, track: str, batch: Arrays) -> Arrays:
+    def arguments(self, track: str, batch: Arrays) -> Arrays:
+        """For the `update` of this track's accumulators."""
         coded = ("y_true", "y_pred", "versus") if self.job.kind == "labels" else ("y_true",)
         decode, classes = self.interpreter.labels.decode, self.job.profile.truth == "class"
         return {

@@ -6,6 +6,7 @@ import abc
 import bisect
 import itertools
 import math
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import TypeAlias
 
@@ -152,7 +153,11 @@ class Periods(Panes):
 
         return {end for end in self.ends() if gained(round(end * 1000))} if starts else set()
 
-    def end_after(self, end: float) -> float:
+    def with_gaps(self, ends: Sequence[float], before: float) -> list[float]:
+        """Also the first period without rows after each of these, if it is over by `before`."""
+        return sorted({*ends, *(end for end in map(self._end_after, ends) if end <= before)})
+
+    def _end_after(self, end: float) -> float:
         return int(self.boundaries.around(np.array([round(end * 1000)]))[1][0]) / 1000
 
     def ending_at(self, end: float) -> tuple[float, sm.Accumulator]:

@@ -113,6 +113,39 @@ def test_classes_drift_and_a_new_one_is_not_a_bad_row(cli):
     assert cli(flags).json["drift"]["count"] == 401
 
 
+@pytest.mark.parametrize(
+    ("flags", "first", "second"),
+    [
+        ("--task multiclass --pred p", "cat,,", "dog,,"),
+        ("--task binary --pred p", "0,,", "1,,"),
+        ("--task multiclass --pred p_a,p_b", ",0.9,0.1", ",0.3,0.7"),
+        ("--task binary --pred p_a,p_b", ",0.9,0.1", ",0.3,0.7"),
+        ("--task multiclass --pred p --input logits", '"[2, 0, 1]",,', '"[0, 1, 2]",,'),
+    ],
+)
+def test_a_log_without_labels_gives_the_drift_of_classes_and_no_estimates(cli, flags, first, second):
+    write("reference", "p,p_a,p_b\n" + f"{first}\n{second}\n" * 200)
+    write("log", "p,p_a,p_b\n" + f"{first}\n" * 100 + f"{second}\n" * 300)
+    metrics = cli("eval log --reference reference --json", flags).json["drift"]["metrics"]
+    assert (list(metrics), metrics["psi"]) == (["psi", "jensen_shannon"], approx(0.25 * np.log(3)))
+
+
+def test_a_reference_whose_labels_have_not_all_come_goes_by_those_that_have(cli, log):
+    labelled = sm.Binary("probabilities")
+    labelled.update(log["label"][:500].astype(int), log["score"][:500])
+    outcome = cli("eval bare", SCORES, "--reference log --json")
+    assert outcome.json["drift"]["metrics"] == approx(dict(sm.Drift(labelled).evaluate(log["score"])))
+    assert "the 1,000 of its 1,500 rows with no label" in outcome.err
+
+
+def test_metrics_may_name_drift_and_estimates(cli, reference, log):
+    for path in ("reference.csv", "reference.npz"):
+        report = cli("eval log", SCORES, "--metrics f1,psi,estimated_f1 --json --reference", path).json
+        assert list(report["metrics"]) == ["f1"] and {"psi", "estimated_f1"} <= set(report["drift"]["metrics"])
+    flags = "--task regression --true label --pred score --metrics mae,ks --reference reference.csv --json"
+    assert "ks" in cli("eval log", flags).json["drift"]["metrics"]
+
+
 def test_a_high_ks_is_drift_and_a_low_one_is_the_models(cli, reference, log):
     flags = "--reference reference.npz --metrics f1 --alert 'ks>0.1' --alert 'ks<0.9' --json"
     report = cli("eval log", SCORES, flags).json
@@ -138,7 +171,15 @@ def test_a_rule_follows_each_groups_own_reference(cli):
     [
         (UNLABELLED, "Missing option '--true'"),
         (f"{UNLABELLED} --reference absent.npz", "absent.npz: No such file"),
-        (f"{UNLABELLED} --reference reference.csv", "--true must name its labels"),
+        (f"{UNLABELLED} --reference reference.csv", "pass --input probabilities"),
+        (f"{UNLABELLED} --reference summary.npz", "add --input probabilities"),
+        (f"{UNLABELLED} --reference store.db", "show STORE --save FILE"),
+        (f"{SCORES} --reference blank.csv", "none of its rows has a label"),
+        (f"{SCORES} --reference reference.csv --where region=none", "no rows that --where keeps"),
+        ("--task multilabel --labels a,b --pred region --reference reference.csv", "--true must name its labels"),
+        (f"{SCORES} --metrics f1,psi", "needs --reference"),
+        (f"{SCORES} --reference reference.npz --metrics estimated_mae", "this reference gives psi"),
+        (f"{SCORES} --alert 'late>0'", "needs a --window of time"),
         (f"{UNLABELLED} --reference reference.npz --alert 'f1<0.5'", "use estimated_f1"),
         (f"{UNLABELLED} --reference reference.npz --input logits", "made with --input probabilities"),
         (f"{UNLABELLED} --reference reference.npz --versus guess", "--versus needs --true"),
@@ -155,6 +196,9 @@ def test_a_rule_follows_each_groups_own_reference(cli):
 )
 def test_what_does_not_fit_is_refused(cli, reference, log, flags, message):
     sm.Binary("probabilities").save("empty.npz")
+    sm.Summary(quantiles=0.5).save("summary.npz")
+    write("store.db", "SQLite format 3\0")
+    write("blank.csv", "label,score\n,0.5\n")
     write("cut.npz", Path("reference.npz").read_bytes()[:300])
     assert message in cli("eval log", flags).error
 

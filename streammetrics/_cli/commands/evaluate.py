@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,14 +13,15 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
-from streammetrics._cli.alerts import with_alerts
-from streammetrics._cli.commands.common import each_period, make_monitor, periods_in_brief, sources, write_files
+from streammetrics._cli.alerts import through_periods, with_alerts
+from streammetrics._cli.commands.common import make_monitor, sources
 from streammetrics._cli.doubts import doubts
 from streammetrics._cli.logs.block import Block
 from streammetrics._cli.logs.files import Files
 from streammetrics._cli.monitor import Monitor
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
+from streammetrics._cli.output.files import write_files
 from streammetrics._cli.report import Report
 
 
@@ -34,12 +36,30 @@ def run(paths: Sequence[str], options: dict[str, Any]) -> bool:
     report = with_alerts(monitor.report())
     for doubt in doubts(monitor, report):
         warn(doubt)
-    periods = [] if options["json"] and not options["report"] else periods_in_brief(monitor)
+    periods = [] if options["json"] and not options["report"] else _periods_in_brief(monitor)
     write_files(paths, options, monitor, report, periods)
     if options["json"]:
-        return _print_json(report, each_period(monitor), errors)
+        return _print_json(report, _each_period(monitor), errors)
     terminal.print_report(terminal.console(), report, periods)
     return any(each.alerts for each in (report, *periods))
+
+
+def _each_period(monitor: Monitor, *, grouped: bool = True) -> Iterator[Report]:
+    """Of a finished log, with their alerts. One at a time, since together they may not fit in memory."""
+    if monitor.periods is None or not (with_rows := monitor.periods.ends()):
+        return
+    ends = monitor.periods.with_gaps(with_rows, with_rows[-1]) if monitor.policy.counts_rows else with_rows
+    wanted = set(with_rows)
+    reports = (monitor.report_period(end, grouped=grouped) for end in ends)
+    for end, report in zip(ends, through_periods(reports, len(ends)), strict=True):
+        if end in wanted or report.alerts:
+            yield report
+
+
+def _periods_in_brief(monitor: Monitor) -> list[Report]:
+    """For tables and charts, without their groups, which would hold most of the memory."""
+    reports = _each_period(monitor, grouped=bool(monitor.policy.rules))
+    return [dataclasses.replace(report, groups={}, drift_groups={}) for report in reports]
 
 
 def _print_json(whole: Report, periods: Iterable[Report], errors: Console) -> bool:

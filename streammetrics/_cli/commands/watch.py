@@ -16,18 +16,13 @@ from rich.live import Live
 
 import streammetrics as sm
 from streammetrics._cli.alerts import Sentry
-from streammetrics._cli.commands.common import (
-    counts_rows,
-    make_monitor,
-    sources,
-    with_gaps,
-    write_files,
-)
+from streammetrics._cli.commands.common import make_monitor, sources
 from streammetrics._cli.delivery import couriers_for, finish
 from streammetrics._cli.doubts import reversed_scores
 from streammetrics._cli.logs.follow import follow
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import change_record, to_line
+from streammetrics._cli.output.files import write_files
 from streammetrics._cli.page.material import Handover, Material, material_of
 from streammetrics._cli.report import Report
 from streammetrics._cli.state import Watched
@@ -184,9 +179,9 @@ class _Watch:
         ahead = [end for end in changed.difference(due) if watched.reported < end <= time.time()]
         ended = all(follower.ended for follower in watched.followers.values())
         looked_at, with_rows = due, set(due)
-        if counts_rows(monitor) or (monitor.policy.rules and not monitor.job.time):
+        if monitor.policy.counts_rows or (monitor.policy.rules and not monitor.job.time):
             recent = [end for end in ends if end >= watched.reported]
-            looked_at = [end for end in with_gaps(monitor, recent, now) if end > watched.reported]
+            looked_at = [end for end in monitor.periods.with_gaps(recent, now) if end > watched.reported]
         for end in looked_at:
             if end in with_rows or end <= now:
                 report = monitor.report_period(end)
