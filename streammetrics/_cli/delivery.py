@@ -20,6 +20,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from streammetrics import __version__
+from streammetrics._cli.output.text import counted
 from streammetrics._errors import InputError
 
 _TIME_LIMIT = 10.0
@@ -115,7 +116,7 @@ def finish(couriers: Sequence[Courier], *, kept: bool) -> None:
         courier.wait(max(0.0, deadline - time.monotonic()))
         if left := len(courier.outbox):
             fate = "which --state keeps for the next run" if kept else "and gave up"
-            courier.warn(f"{courier.flag} did not deliver {left:,} change{'s' * (left != 1)} in time, {fate}")
+            courier.warn(f"{courier.flag} did not deliver {counted(left, 'change')} in time, {fate}")
 
 
 def _run(command: str, body: bytes) -> None:

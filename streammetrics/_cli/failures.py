@@ -26,6 +26,7 @@ _AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r", and its k in top_k=": "",
     r" or a timedelta": "",
     r"Raise max_bins, or read bounds\(\)": "Raise --max-bins",
+    r"\bRaise max_groups\b": "Raise --max-groups",
     r"needs reference=: .*": "needs --reference, with labelled rows, in `eval` or `watch`",
 }
 #: The reader of logs gives this warning itself.

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
-import csv
 import os
-import re
 import signal
 import sys
-import urllib.parse
-import zoneinfo
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +13,7 @@ from typing import Any
 import click
 
 from streammetrics import __version__
-from streammetrics._alerts.rules import AlertRule
+from streammetrics._cli import flag_values
 from streammetrics._cli.failures import exit_status
 from streammetrics._cli.tasks import TASKS
 
@@ -36,74 +31,14 @@ def _parsed(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Param
     return callback
 
 
-def _items(values: Sequence[str]) -> tuple[str, ...]:
-    """The items of a flag that may be repeated, and may list several with commas, quoted as in CSV."""
-    try:
-        rows = list(csv.reader(values, skipinitialspace=True, strict=True))
-    except csv.Error:
-        raise ValueError('an item that starts with " must end with one, with any " inside it doubled') from None
-    items = tuple(_text(item) for row in rows for item in row or [""])
-    if len(set(items)) < len(items):
-        raise ValueError("an item is listed twice")
-    return items
-
-
-def _text(value: str) -> str:
-    # Under an ASCII locale, Python hands over an argument's other bytes as surrogates.
-    text = value.encode(errors="surrogateescape").decode().strip()
-    if not text:
-        raise ValueError("a name is empty")
-    return text
-
-
-def _condition(text: str) -> str:
-    name, equals, value = _text(text).partition("=")
-    if not equals or name.endswith(("!", "<", ">")) or value.startswith("="):
-        raise ValueError(f"{text!r} is not a column, one = and a value, as in type=response")
-    return f"{_text(name)}={value.strip()}"
-
-
-def _rule(text: str) -> AlertRule:
-    rule = AlertRule.parse(text)
-    return rule._replace(metric=rule.metric.lower())
-
-
-def _webhook(text: str) -> str:
-    """The messages leave the URL out, since it is often a secret."""
-    parts = urllib.parse.urlsplit(text)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("it must be a URL that starts with http:// or https://")
-    if "@" in parts.netloc:
-        raise ValueError("a user and password cannot be in the URL. Use --on-alert with curl")
-    if not re.fullmatch("[!-~]+", text):
-        raise ValueError("spaces and letters outside ASCII must be percent-encoded in a URL")
-    return text
-
-
-def _encoding(name: str) -> str:
-    "".encode(name)  # refuses codecs that are not for text
-    return codecs.lookup(name).name.removesuffix("-sig")
-
-
-def _zone(name: str) -> str:
-    if name not in zoneinfo.available_timezones():
-        raise ValueError(f"{name!r} is not the name of a time zone, such as Europe/Paris or UTC")
-    return name
-
-
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not (port.isdecimal() and 0 < int(port) < 65536):
-        raise ValueError(f"{text!r} is not a port, or a host and a port as in 0.0.0.0:9100")
-    return host.strip("[]") or "127.0.0.1", int(port)
-
-
 def _list(flag: str, metavar: str, help: str, required: bool = False) -> _Decorator:
-    return click.option(flag, metavar=metavar, help=help, required=required, multiple=True, callback=_parsed(_items))
+    return click.option(
+        flag, metavar=metavar, help=help, required=required, multiple=True, callback=_parsed(flag_values.parse_items)
+    )
 
 
 def _column(flag: str, help: str, required: bool = False) -> _Decorator:
-    return click.option(flag, metavar="COL", help=help, required=required, callback=_parsed(_text))
+    return click.option(flag, metavar="COL", help=help, required=required, callback=_parsed(flag_values.parse_text))
 
 
 def _choice(flag: str, choices: Sequence[str], help: str, required: bool = False) -> _Decorator:
@@ -147,14 +82,14 @@ _MEASURING = (
         "--metrics",
         metavar="A,B",
         multiple=True,
-        callback=_parsed(lambda values: _items([value.lower() for value in values])),
+        callback=_parsed(lambda values: flag_values.parse_items([value.lower() for value in values])),
         help="The metrics to keep; 'default' stands for the usual ones.",
     ),
     click.option(
         "--where",
         metavar="COL=VALUE",
         multiple=True,
-        callback=_parsed(lambda values: tuple(map(_condition, values))),
+        callback=_parsed(lambda values: tuple(map(flag_values.parse_condition, values))),
         help="Keep only the rows with this value. Repeatable: one of the values given for each column.",
     ),
     _column("--weight", "Each row's weight."),
@@ -180,14 +115,14 @@ _READING = (
         "--encoding",
         metavar="NAME",
         default="utf-8",
-        callback=_parsed(_encoding),
+        callback=_parsed(flag_values.parse_encoding),
         help="Such as cp1252 or utf-16. Default: utf-8.",
     ),
     click.option("--time-format", metavar="FORMAT", help="A strptime format, such as '%d/%m/%Y %H:%M'."),
     click.option(
         "--timezone",
         metavar="NAME",
-        callback=_parsed(_zone),
+        callback=_parsed(flag_values.parse_zone),
         help="For times with no offset and for calendar periods, such as Europe/Paris. Default: UTC.",
     ),
     _choice("--decimal", ("point", "comma"), "The decimal mark, where 1,234 could mean two things."),
@@ -195,7 +130,7 @@ _READING = (
 _SERVING = click.option(
     "--serve",
     metavar="[HOST:]PORT",
-    callback=_parsed(_address),
+    callback=_parsed(flag_values.parse_address),
     help="Show the page of --report live, read-only. The default host is 127.0.0.1.",
 )
 _REPORTING = (
@@ -203,7 +138,7 @@ _REPORTING = (
         "--alert",
         metavar="'f1<0.8'",
         multiple=True,
-        callback=_parsed(lambda rules: tuple(map(_rule, rules))),
+        callback=_parsed(lambda rules: tuple(map(flag_values.parse_rule, rules))),
         help="Fire when a metric is past the limit by more than chance, overall or in a group. Repeatable.",
     ),
     click.option("--json", is_flag=True, help="Print one line of JSON for each report."),
@@ -290,15 +225,20 @@ def evaluate(files: tuple[str, ...], **options: Any) -> None:
 @click.option(
     "--on-alert",
     metavar="COMMAND",
-    callback=_parsed(lambda command: _text(command) and command),
+    callback=_parsed(lambda command: flag_values.parse_text(command) and command),
     help="Run this shell command for each change of an alert, with the change as JSON on its standard input.",
 )
-@click.option("--webhook", metavar="URL", callback=_parsed(_webhook), help="POST each change of an alert, as JSON.")
+@click.option(
+    "--webhook",
+    metavar="URL",
+    callback=_parsed(flag_values.parse_webhook),
+    help="POST each change of an alert, as JSON.",
+)
 @click.option("--state", type=_OUTPUT, metavar="FILE", help="Resume from this file, and keep it up to date.")
 @click.option(
     "--prometheus",
     metavar="[HOST:]PORT",
-    callback=_parsed(_address),
+    callback=_parsed(flag_values.parse_address),
     help="Serve the metrics for scraping. The default host is 127.0.0.1.",
 )
 @_with(_SERVING, _skip_bad(True), *_READING)

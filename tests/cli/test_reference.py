@@ -135,7 +135,7 @@ def test_a_reference_whose_labels_have_not_all_come_goes_by_those_that_have(cli,
     labelled.update(log["label"][:500].astype(int), log["score"][:500])
     outcome = cli("eval bare", SCORES, "--reference log --json")
     assert outcome.json["drift"]["metrics"] == approx(dict(sm.Drift(labelled).evaluate(log["score"])))
-    assert "the 1,000 of its 1,500 rows with no label" in outcome.err
+    assert "leave out 1,000 rows with no label" in outcome.err
 
 
 def test_metrics_may_name_drift_and_estimates(cli, reference, log):
@@ -190,6 +190,8 @@ def test_a_rule_follows_each_groups_own_reference(cli):
         (f"{SCORES} --reference bare", "--reference: bare: there is no column 'label'"),
         (f"{SCORES} --alert 'psi>0.2'", "needs --reference"),
         (f"{SCORES} --reference reference.npz --alert 'psi>reference'", "give it a number"),
+        (f"{SCORES} --reference reference.csv --alert 'psi>reference'", "give it a number"),
+        (f"{SCORES} --reference reference.npz --alert 'ks>reference'", "give it a number"),
         (f"{SCORES} --alert 'f1<reference'", "needs --reference"),
         (f"{SCORES} --alert 'pending>5'", "needs --labels-from"),
     ],

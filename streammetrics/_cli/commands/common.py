@@ -50,6 +50,8 @@ def make_monitor(options: dict[str, Any], warn: Callable[[str], None], *, live: 
     if not live and not job.time and (job.every or job.span):
         raise InputError(f"--{'every' if job.every else 'window'} needs --time, the column that says when")
     rules = tuple(dict.fromkeys(options["alert"]))
+    for rule in rules:
+        _check_rule(rule, job)
     ttl = duration(options["join_ttl"], "--join-ttl").total_seconds() if live else math.inf
     policy = Policy(
         Spelling(options["time_format"], options["timezone"], options["decimal"]),
@@ -73,6 +75,22 @@ def make_monitor(options: dict[str, Any], warn: Callable[[str], None], *, live: 
     return monitor
 
 
+def _check_rule(rule: AlertRule, job: Job) -> None:
+    if rule.metric == "pending" and not job.id:
+        raise InputError(f"--alert {rule} needs --labels-from: 'pending' counts the rows that wait for a match")
+    if rule.metric == "late" and not job.span:
+        raise InputError(f"--alert {rule} needs a --window of time: 'late' counts the rows that are outside it")
+    if rule.follows_reference and _is_distance(rule, job):
+        raise InputError(f"--alert {rule}: {rule.metric} is itself a distance from the reference, so give it a number")
+
+
+def _is_distance(rule: AlertRule, job: Job) -> bool:
+    """A `ks` that is bad when it is low is the model's own metric, where it has one."""
+    if rule.metric == "ks":
+        return rule.direction > 0 or not job.true or _only_of_drift("ks", job)
+    return rule.metric in _DISTANCES
+
+
 def _only_of_drift(name: str, job: Job) -> bool:
     return name in _DISTANCES or name.startswith(ESTIMATED) or (name == "ks" and job.profile.truth == "number")
 
@@ -84,22 +102,16 @@ def _need_drift(problem: str, name: str, job: Job, drift: Sequence[str]) -> None
 
 
 def _with_metrics_of(rules: Sequence[AlertRule], job: Job, drift: Sequence[str]) -> Job:
-    """Also refuses the rules that could never be checked. `drift` are the metrics that the reference gives."""
+    """Refuses a rule whose metric is not to be had. `drift` are the metrics that the reference gives."""
     kept = job.accumulator(job.classes, windowed=False).compute()
     missing = []
     for rule in rules:
         name = rule.metric
-        if name == "pending" and not job.id:
-            raise InputError(f"--alert {rule} needs --labels-from: 'pending' counts the rows that wait for a match")
-        if name == "late" and not job.span:
-            raise InputError(f"--alert {rule} needs a --window of time: 'late' counts the rows that are outside it")
-        if name in _DISTANCES and rule.follows_reference:
-            raise InputError(f"--alert {rule}: {name} is itself a distance from the reference, so give it a number")
         if _only_of_drift(name, job):
             _need_drift(f"--alert {rule} cannot be checked", name, job, drift)
             continue
-        if name in COUNTS or (name in drift and not (job.true and name == "ks" and rule.direction < 0)):
-            continue  # but a `ks` that is bad when it is low is the model's own
+        if name in COUNTS or (name in drift and (name != "ks" or _is_distance(rule, job))):
+            continue
         if not job.true:
             advice = f"use {ESTIMATED}{name}" if ESTIMATED + name in drift else f"there are {', '.join(drift)}"
             raise InputError(f"--alert {rule} needs labels in --true. Without them, {advice}")

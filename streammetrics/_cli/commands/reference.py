@@ -20,6 +20,7 @@ from streammetrics._cli.logs.files import Files
 from streammetrics._cli.logs.names import OptionalName
 from streammetrics._cli.logs.where import Where
 from streammetrics._cli.monitor import Monitor, Policy
+from streammetrics._cli.output.text import counted
 from streammetrics._cli.state import read_saved
 from streammetrics._cli.tracks import DRIFT
 from streammetrics._cli.values.interpreter import Arrays
@@ -36,12 +37,12 @@ class _ReferenceMonitor(Monitor):
     """Also keeps the spread of the predictions, where there are no labelled classes' counts to show it."""
 
     predictions: sm.Accumulator | None = None
-    rows = 0
+    unlabelled = 0
 
     def count(self, batch: Arrays, block: Block) -> None:
         super().count(batch, block)
         job, rows = self.job, len(batch["line"])
-        self.rows += rows
+        self.unlabelled += 0 if "y_true" in batch else rows
         if not rows or (job.true and job.profile.truth != "number"):
             return
         arguments = self.arguments(DRIFT, batch)
@@ -127,8 +128,8 @@ def _measure(path: str, job: Job, policy: Policy, encoding: str, warn: Callable[
     names = [*needed, *(OptionalName(name) for name in job.columns() if name not in needed)]
     for block in Files([path], names, encoding, BLOCK_BYTES, Where(job.where)):
         monitor.add(block)
-    if job.true and (unlabelled := monitor.rows - monitor.position):
+    if job.true and monitor.unlabelled:
         if not monitor.position:
             raise InputError(f"none of its rows has a label in {brief(job.true)}")
-        warn(f"--reference {path}: its metrics leave out the {unlabelled:,} of its {monitor.rows:,} rows with no label")
+        warn(f"--reference {path}: its metrics leave out {counted(monitor.unlabelled, 'row')} with no label")
     return monitor.total if job.true else None, monitor.predictions

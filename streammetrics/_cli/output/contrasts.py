@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import streammetrics as sm
 from streammetrics._cli.escaping import plain
 from streammetrics._cli.output.grids import LONGEST_NAME, Grid, firing
-from streammetrics._cli.output.text import figure, span, times
+from streammetrics._cli.output.text import counted, figure, span, times
 from streammetrics._cli.report import Report, interval
 from streammetrics._metrics.drift import ESTIMATED
 
@@ -74,7 +74,7 @@ def drift_groups(report: Report, most: int) -> Grid | None:
     names = sorted(groups, key=lambda name: (name not in alerted, -_beyond_noise(groups[name])))[:most]
     title = "Drift by group, largest first"
     if len(names) < len(groups):
-        title = f"The {len(names)} of {len(groups):,} groups with the most drift"
+        title = f"The most drift: {len(names)} of {len(groups):,} groups"
     entries = [(plain(name, LONGEST_NAME), groups[name], report.groups.get(name)) for name in names]
     flagged = {index for index, name in enumerate(names) if name in alerted}
     return _drift_list(title, "group", report, entries, flagged)
@@ -85,7 +85,7 @@ def drift_periods(reports: Sequence[Report], most: int) -> Grid | None:
     entries = [(at, each.drift, each.result) for at, each in zip(_starts(shown), shown, strict=True) if each.drift]
     if not entries:
         return None
-    title = "Drift by period" if len(shown) == len(reports) else f"Drift in the last {len(shown):,} periods"
+    title = "Drift by period" if len(shown) == len(reports) else f"Drift in the last {counted(len(shown), 'period')}"
     start, largest, _ = max(entries, key=lambda entry: _beyond_noise(entry[1]))
     if len(entries) > 1 and largest.count:
         title += f": it is largest from {start}"

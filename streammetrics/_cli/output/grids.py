@@ -11,7 +11,7 @@ import streammetrics as sm
 from streammetrics._alerts.alerts import RECOVERED
 from streammetrics._alerts.rules import AlertRule
 from streammetrics._cli.escaping import plain
-from streammetrics._cli.output.text import amount, figure, span, times
+from streammetrics._cli.output.text import amount, counted, figure, span, times
 from streammetrics._cli.report import Report, interval
 from streammetrics._errors import InputError
 from streammetrics._inputs.keys import Key
@@ -115,7 +115,7 @@ def periods(reports: Sequence[Report], most: int) -> Grid | None:
         result = report.result
         cells = [f"{result.count:,}", figure(result[lead]), span(interval(result, lead))]
         rows.append([start, *cells, *(figure(result[other]) for other in others)])
-    title = "By period" if len(shown) == len(reports) else f"The last {len(shown):,} periods"
+    title = "By period" if len(shown) == len(reports) else f"The last {counted(len(shown), 'period')}"
     flagged = {index for index, report in enumerate(shown) if firing(report)}
     return Grid(title, [f"from ({shown[0].zone})", "rows", lead, "95% interval", *others], rows, flagged)
 

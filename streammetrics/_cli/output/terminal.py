@@ -15,7 +15,7 @@ import streammetrics as sm
 from streammetrics._alerts.alerts import RECOVERED
 from streammetrics._cli.escaping import plain
 from streammetrics._cli.output import contrasts, grids
-from streammetrics._cli.output.text import alert_line, chief_alerts, figure, join_summary, summary
+from streammetrics._cli.output.text import alert_line, chief_alerts, counted, figure, join_summary, summary
 from streammetrics._cli.report import Report
 
 MOST_PERIODS = 500
@@ -61,7 +61,7 @@ def print_report(out: Console, report: Report, periods: Sequence[Report]) -> Non
     for alert, start in alerts:
         out.print(_alert(alert, start), soft_wrap=True)
     if left_out:
-        out.print(f"and {left_out:,} more alerts, older or milder, which --json lists")
+        out.print(f"and {counted(left_out, 'more alert')}, older or milder, which --json lists")
 
 
 def alert_lines(report: Report, *, dated: bool) -> Iterator[Text]:
@@ -125,7 +125,8 @@ def _stack(tables: Iterable[grids.Grid | None], width: int) -> Iterator[Renderab
             cut = len(grid.header) - columns
             if grid.title:
                 yield Text.assemble(
-                    (grid.title, "bold"), (f" ({cut} more columns need a wider screen)" * bool(cut), "dim")
+                    (grid.title, "bold"),
+                    (f" ({counted(cut, 'more column')} need{'s' * (cut == 1)} a wider screen)" * bool(cut), "dim"),
                 )
             yield _table(grid, columns)
             if grid.note:

@@ -29,6 +29,10 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if value < 1e15 and float(value).is_integer() else figure(value)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def span(ends: tuple[float, float] | None) -> str:
     return "" if ends is None or math.isnan(ends[0]) else f"{figure(ends[0])} to {figure(ends[1])}"
 
@@ -46,7 +50,7 @@ def times(moments: list[datetime]) -> list[str]:
 def summary(report: Report) -> str:
     """What was counted."""
     count = (report.result if report.drift is None else report.drift).count
-    parts = [f"{count:,} row{'s' * (count != 1)}"]
+    parts = [counted(count, "row")]
     if report.drift is not None and report.takes_labels:
         parts.append(f"{report.result.count:,} labelled")
     if report.skipped:
