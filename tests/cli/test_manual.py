@@ -9,7 +9,7 @@ import subprocess
 from streammetrics._cli.options import streammetrics
 from tests.cli.support import ROOT, free_port
 
-MANUAL = (ROOT / "docs" / "command-line.md").read_text("utf-8")
+MANUAL = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("command-line.md", "logs.md"))
 
 
 def examples():
