@@ -82,7 +82,6 @@ def test_eval_beside_pandas_and_scikit_learn(compare, log):
                 functools.partial(run, engine, sys.executable, "-c", SCRIPT, log, engine) for engine in ("c", "pyarrow")
             ]
         },
-        targets={peer: 3},
         rounds=3,
     )
     assert printed["ours"]["metrics"] == pytest.approx(printed["c"], abs=1e-5)

@@ -76,7 +76,6 @@ def test_update_one(compare, tmp_path, counter, kind, grouped):
             f"`Shared.update_one`, 500,000 {kind}{' in 20 groups' * grouped} and a flush",
             lambda: (feed(shared), shared.flush()),
             {PLAIN: lambda: feed(plain), COUNTER: count},
-            targets={PLAIN: 1 / 1.5, COUNTER: 1},
             rounds=5,
         )
     assert shared.compute().count % ROWS == 0

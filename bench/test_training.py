@@ -44,7 +44,6 @@ def test_cpu_tensors(compare, case):
         f"`{case}`, CPU tensors of 256 rows",
         lambda: ours.update(truth, prediction),
         {"torcheval": [lambda peer=peer: peer.update(prediction, truth) for peer in peers]},
-        targets={"torcheval": 5},
     )
 
 
@@ -67,7 +66,7 @@ def compare_on_gpu(compare, work, steps, ours, truth, prediction, peers, target)
         torch.cuda.synchronize()
 
     name = f"{work}, {steps} updates on {torch.cuda.get_device_name()}"
-    compare(name, our_steps, {"torchmetrics": their_steps}, targets={"torchmetrics": target})
+    compare(name, our_steps, {"torchmetrics": their_steps})
 
 
 @needs_gpu

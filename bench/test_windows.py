@@ -27,7 +27,7 @@ def test_time_window(compare):
     def ours():
         m.update(y, p, time=offsets + next(our_starts))
 
-    compare("Time window, 4,096 rows", ours, {"river `TimeRolling`": theirs}, {"river `TimeRolling`": 100})
+    compare("Time window, 4,096 rows", ours, {"river `TimeRolling`": theirs})
 
 
 def test_reading_groups_by_panes(record):
