@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, tzinfo
 from typing import Any
 
+import numpy as np
+
 import streammetrics as sm
 from streammetrics._cli.group_trend import groups_that_fit, without_sketches
 from streammetrics._cli.periods import Panes, Periods, Span, Trend
@@ -76,6 +78,13 @@ class Stream:
         if places not in self._pooled:
             self._pooled[places] = first_model(_sum(self._blank, [self._wholes[at] for at in places]).compute())
         return self._pooled[places]
+
+    def outside(self, places: range) -> list[int]:
+        return [place for place in range(len(self)) if place not in places]
+
+    def later_half(self) -> range:
+        rows = np.cumsum([point.count for point in self.points])
+        return range(int(np.argmin(np.abs(rows[:-1] - rows[-1] / 2))) + 1, len(rows))
 
     def pooled_groups(self, places: tuple[int, ...]) -> Mapping[Key, Any]:
         if places not in self._pooled_groups:

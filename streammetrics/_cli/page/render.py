@@ -16,7 +16,7 @@ import numpy as np
 from streammetrics._cli.escaping import plain
 from streammetrics._cli.output import contrasts, grids
 from streammetrics._cli.output.text import alert_line, chief_alerts, join_summary, summary
-from streammetrics._cli.page import charts, sentences, tables
+from streammetrics._cli.page import charts, heat_maps, phrases, sentences, tables
 from streammetrics._cli.page.drawing import Chart
 from streammetrics._cli.page.findings import Findings, find
 from streammetrics._cli.page.material import Material
@@ -69,7 +69,7 @@ def _through_the_log(material: Material, found: Findings) -> dict[str, Any]:
         "volume": trends.volume(),
         "versus_trends": trends.versus(),
         "marks": trends.marks,
-        "heat_maps": tables.groups_by_period(course, found),
+        "heat_maps": heat_maps.groups_by_period(course, found),
     }
 
 
@@ -80,8 +80,8 @@ def _spreads(material: Material, found: Findings) -> list[Chart]:
         return []
     drawn = [charts.against_reference("All predictions", drift)]
     for shift in found.shifts[:2]:
-        where = [] if shift.group is ... else [f"in group {sentences.name(shift.group)}"]
-        when = [sentences.when(material.course, shift.places)] if shift.places else []
+        where = [] if shift.group is ... else [f"in group {phrases.name(shift.group)}"]
+        when = [phrases.when(material.course, shift.places)] if shift.places else []
         if (title := " ".join([*where, *when])) and shift.result.count != drift.count:
             drawn.append(charts.against_reference(title[0].upper() + title[1:], shift.result, shifted=True))
     return drawn

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import math
-import unicodedata
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import streammetrics as sm
-from streammetrics._cli.escaping import plain
-from streammetrics._cli.output.grids import LONGEST_NAME
 from streammetrics._cli.output.text import times
+from streammetrics._cli.page.changes import Change
 from streammetrics._cli.page.course import Course
-from streammetrics._cli.page.findings import Change, Findings, Shift
+from streammetrics._cli.page.findings import Findings
 from streammetrics._cli.page.glossary import spoken
-from streammetrics._cli.report import Report, group_name, interval, moment
+from streammetrics._cli.page.phrases import (
+    between,
+    difference,
+    digits_for,
+    figures,
+    listed,
+    many,
+    name,
+    number,
+    reading,
+    when,
+)
+from streammetrics._cli.report import Report
 from streammetrics._metrics.drift import ESTIMATED
-from streammetrics._results.result import is_blurred, snapshot_of
 
-_MOST_CHANGES, _MOST_NAMED = 2, 3
+_MOST_CHANGES = 2
 _LARGE_SHIFT = 0.25
 
 
@@ -32,7 +40,7 @@ class Opening(NamedTuple):
 def opening(report: Report, periods: Sequence[Report], course: Course, found: Findings) -> Opening:
     if not (report.result.count or (report.drift is not None and report.drift.count) or course.spans):
         waiting = (report.join or {}).get("pending", 0)
-        why = f"{_many(waiting, 'row')} still waiting for a match." if waiting else "No rows have been counted."
+        why = f"{many(waiting, 'row')} still waiting for a match." if waiting else "No rows have been counted."
         return Opening("Nothing to measure yet", "unknown", [why])
     alerted = any(each.alerts for each in (report, *periods))
     sentences = [
@@ -86,29 +94,29 @@ def _could_tell(found: Findings) -> bool:
 def _standing(report: Report, found: Findings) -> str:
     against = found.standing
     estimated = against.key.startswith(ESTIMATED) if against else not found.lead
-    when = "" if not (report.start and report.end) else " from {} to {}".format(*times([report.start, report.end]))
+    during = "" if not (report.start and report.end) else " from {} to {}".format(*times([report.start, report.end]))
     if estimated and found.estimate and report.drift is not None:
-        labels = "Without labels" if not report.result.count else f"With only {_many(report.result.count, 'label')}"
+        labels = "Without labels" if not report.result.count else f"With only {many(report.result.count, 'label')}"
         text = f"{labels}, {spoken(found.estimate.removeprefix(ESTIMATED))} is estimated at "
-        text += f"{_value(report.drift, found.estimate)} over {_many(report.drift.count, 'prediction')}{when}"
+        text += f"{reading(report.drift, found.estimate)} over {many(report.drift.count, 'prediction')}{during}"
     elif found.lead:
-        rows, every = _many(report.result.count, "row"), 0 if report.drift is None else report.drift.count
+        rows, every = many(report.result.count, "row"), 0 if report.drift is None else report.drift.count
         if every > report.result.count or (report.join or {}).get("pending"):
             rows = f"the {rows} with a label" + f", out of {every:,}" * bool(every)
-        text = f"{spoken(found.lead)} is {_value(report.result, found.lead)} over {rows}{when}"
+        text = f"{spoken(found.lead)} is {reading(report.result, found.lead)} over {rows}{during}"
     elif report.drift is not None and report.drift.count and "psi" in report.drift:
         return (
-            f"Without labels, only the predictions can be judged. Over {_many(report.drift.count, 'row')}{when}, "
-            f"their distance from the reference's, as PSI, is {_value(report.drift, 'psi')}."
+            f"Without labels, only the predictions can be judged. Over {many(report.drift.count, 'row')}{during}, "
+            f"their distance from the reference's, as PSI, is {reading(report.drift, 'psi')}."
         )
     else:
-        return f"There are no {'labelled ' * (report.join is not None)}rows to measure{when}."
+        return f"There are no {'labelled ' * (report.join is not None)}rows to measure{during}."
     if against is not None:
         side = "in line with" if against.least <= 0 else "within ordinary variation of"
         side = {1: "better than", -1: "worse than", 0: "unlike"}[against.gain] if against.sure else side
-        text += f". That is {side} the reference's {figures(against)[0]}: {_difference(against)}"
+        text += f". That is {side} the reference's {figures(against)[0]}: {difference(against)}"
     if estimated and found.lead:
-        text += f". On the labelled rows it is {_value(report.result, found.lead)}"
+        text += f". On the labelled rows it is {reading(report.result, found.lead)}"
     return text + "."
 
 
@@ -116,17 +124,17 @@ def _change(change: Change, course: Course) -> str:
     before, after = figures(change)[:2]
     verb = ("rose" if change.rose else "fell") + " gradually" * change.gradual
     if change.places is None:
-        return f"{spoken(change.key)} is {after}, against {before} in its reference: {_difference(change)}."
+        return f"{spoken(change.key)} is {after}, against {before} in its reference: {difference(change)}."
     then = ", and then came back" if change.over else ""
     moved = f"{verb} from {before} to {after} {when(course, change.places)}{then}"
-    return f"{spoken(change.key)} {moved}: {_difference(change)}."
+    return f"{spoken(change.key)} {moved}: {difference(change)}."
 
 
 def _peak(change: Change, course: Course) -> str:
     stream = course.drift if change.key.startswith(ESTIMATED) else course.measured
     if change.peak is None or stream is None:
         return ""
-    value = _value(stream.pooled(change.peak), change.key)
+    value = reading(stream.pooled(change.peak), change.key)
     return f" At its {'highest' if change.rose else 'lowest'}, {when(course, change.peak)}, it was {value}."
 
 
@@ -144,16 +152,16 @@ def _groups(course: Course, found: Findings) -> str | None:
     if overall and all(
         each.gain == overall.gain and each.least < 1.1 * max(-overall.low, overall.high) for each in sure
     ):
-        return f"No one group stands out: it shows in {_listed([each.group for each in sure], found.more_groups)}."
+        return f"No one group stands out: it shows in {listed([each.group for each in sure], found.more_groups)}."
     text = f"Group {name(first.group)} changed most. There, {_change(first, course)}"
-    return f"{text} It also changed in {_listed([each.group for each in others], found.more_groups)}."
+    return f"{text} It also changed in {listed([each.group for each in others], found.more_groups)}."
 
 
 def _shifts(course: Course, found: Findings) -> str | None:
     if not found.shifts:
         return None
-    first: Shift = found.shifts[0]
-    psi, digits = first.result["psi"], _digits(first.ends[1] - first.ends[0])
+    first = found.shifts[0]
+    psi, digits = first.result["psi"], digits_for(first.ends[1] - first.ends[0])
     whose = "The predictions" if first.group is ... else f"The predictions for group {name(first.group)}"
     size = "far" if psi >= _LARGE_SHIFT else "slightly"
     throughout = first.places is None or math.isnan(first.otherwise)
@@ -161,9 +169,9 @@ def _shifts(course: Course, found: Findings) -> str | None:
     if first.places and not throughout:
         moved = f"moved {size} from the reference's {when(course, first.places)}"
     otherwise = "" if throughout else f", against {first.otherwise:.2f} otherwise"
-    text = f"{whose} {moved}: a PSI of {_number(psi, digits)} ({_ends(*first.ends, digits)}){otherwise}."
+    text = f"{whose} {moved}: a PSI of {number(psi, digits)} ({between(*first.ends, digits)}){otherwise}."
     if others := [each.group for each in found.shifts[1:]]:
-        text += f" {'That shows' if first.group is ... else 'They also moved'} in {_listed(others, False)}."
+        text += f" {'That shows' if first.group is ... else 'They also moved'} in {listed(others, False)}."
     return text
 
 
@@ -173,7 +181,7 @@ def _miss(found: Findings) -> str | None:
     expected, measured = figures(found.miss)[:2]
     return (
         f"The scores led one to expect {spoken(found.lead)} of {expected}, and the labels gave {measured}: "
-        f"{_difference(found.miss)}. So a score no longer means what it did in the reference."
+        f"{difference(found.miss)}. So a score no longer means what it did in the reference."
     )
 
 
@@ -189,7 +197,7 @@ def _quiet(report: Report, course: Course, found: Findings) -> str | None:
             return "There is too little here to tell a change from chance."
         return "There is no reference and no earlier period to hold that against." if report.reference is None else None
     groups = max(len(stream.groups) for stream in (course.measured, course.drift) if stream)
-    searched = _many(len(course.spans), "period" if course.zone else "stretch") + f" and {groups:,} groups" * (
+    searched = many(len(course.spans), "period" if course.zone else "stretch") + f" and {groups:,} groups" * (
         groups > 1
     )
     unlike = any(each and each.sure for each in (found.standing, found.miss))
@@ -197,7 +205,7 @@ def _quiet(report: Report, course: Course, found: Findings) -> str | None:
     return (
         f"{'It has been steady' if unlike else 'Nothing changed'}: across {searched}, no difference is more than "
         f"ordinary variation. From the first half of the log to the second, {spoken(found.halves.key)} went from "
-        f"{earlier} to {later}: {_difference(found.halves)}."
+        f"{earlier} to {later}: {difference(found.halves)}."
     )
 
 
@@ -207,88 +215,18 @@ def _versus(report: Report, found: Findings) -> str | None:
     d, (a, b) = report.versus[found.lead], map(name, report.models)
     if not math.isfinite(d.high - d.low):
         return f"There is too little to tell whether {b} is better than {a}."
-    digits, metric = _digits(d.high - d.low), spoken(found.lead)
+    digits, metric = digits_for(d.high - d.low), spoken(found.lead)
     verdict = {"a": f"is worse than {a}", "b": f"is better than {a}", None: f"cannot be told from {a}"}[d.better]
     return (
-        f"On the same rows, model {b} {verdict}: {metric} is {_number(d.b, digits)} against {_number(d.a, digits)}, "
-        f"a difference of {_number(d.value, digits, '+')} ({_ends(d.low, d.high, digits, '+')})."
+        f"On the same rows, model {b} {verdict}: {metric} is {number(d.b, digits)} against {number(d.a, digits)}, "
+        f"a difference of {number(d.value, digits, '+')} ({between(d.low, d.high, digits, '+')})."
     )
 
 
 def _alerts(report: Report, periods: Sequence[Report]) -> str | None:
     alerted = sum(bool(each.alerts) for each in periods)
-    parts = [f"{_many(len(report.alerts), 'alert')} {'stands' if len(report.alerts) == 1 else 'stand'}"] * bool(
+    parts = [f"{many(len(report.alerts), 'alert')} {'stands' if len(report.alerts) == 1 else 'stand'}"] * bool(
         report.alerts
     )
-    parts += [f"alerts fired in {alerted:,} of {_many(len(periods), 'period')}"] * bool(alerted)
+    parts += [f"alerts fired in {alerted:,} of {many(len(periods), 'period')}"] * bool(alerted)
     return ", and ".join(parts) + "." if parts else None
-
-
-def when(course: Course, places: range) -> str:
-    start, stop = course.spans[places[0]][0], course.spans[places[-1]][1]
-    lasting = places.stop == len(course.spans)
-    if course.zone is None:
-        first = start // 1000 + 1
-        return f"from row {first:,} on" if lasting else f"between rows {first:,} and {stop // 1000:,}"
-    begin, end = times([moment(each / 1000).astimezone(course.zone) for each in (start, stop)])
-    return f"starting {begin}" if lasting else f"between {begin} and {end}"
-
-
-def name(group: Any) -> str:
-    """In quotes. One that is written from right to left is isolated, or it would reorder the figures beside it."""
-    text = plain(group_name(group), LONGEST_NAME)
-    backwards = any(unicodedata.bidirectional(character) in ("R", "AL") for character in text)
-    return f"“\u2068{text}\u2069”" if backwards else f"“{text}”"
-
-
-def figures(change: Change) -> tuple[str, str, str, str]:
-    """Before, after, the difference and its interval, to as many digits as that supports."""
-    width = change.high - change.low
-    digits = _digits(width if change.least > width else width / 4)
-    before, after = (_number(each, digits) for each in (change.before, change.after))
-    low, high = (_number(each, digits, "+") for each in (change.low, change.high))
-    return before, after, _number(change.after - change.before, digits, "+"), f"{low} to {high}"
-
-
-def _difference(change: Change) -> str:
-    return "a difference of {2} (95% interval {3})".format(*figures(change))
-
-
-def _value(result: sm.Result, key: str) -> str:
-    value = snapshot_of(result).value(key)
-    if math.isnan(value):
-        return "undefined"
-    ends = interval(result, key, thorough=True)
-    if ends is None or not math.isfinite(ends[1] - ends[0]):
-        return f"{value:,.4g}"
-    digits = _digits(ends[1] - ends[0])
-    blurred = "; the value is blurred" * is_blurred(result, key)
-    return f"{_number(value, digits)} ({_ends(*ends, digits)}{blurred})"
-
-
-def _digits(width: float) -> int:
-    if not width > 0:
-        return 2
-    return max(math.ceil(-math.log10(width)), 2 if width < 2 else 1 if width < 20 else 0)
-
-
-def _number(value: float, digits: int, sign: str = "") -> str:
-    if value and (digits > 6 or abs(value) >= 1e12):
-        return f"{value:{sign}.3g}"
-    digits = min(digits, 6)
-    return f"{value:{sign if round(value, digits) else ''}z,.{digits}f}"
-
-
-def _ends(low: float, high: float, digits: int, sign: str = "") -> str:
-    return f"95% interval {_number(low, digits, sign)} to {_number(high, digits, sign)}"
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
-
-
-def _listed(groups: Sequence[Any], and_more: bool) -> str:
-    names = list(map(name, groups[:_MOST_NAMED]))
-    if left := len(groups) - len(names):
-        names.append(f"{'at least ' * and_more}{left} more")
-    return ("group " if len(names) == 1 else "groups ") + " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

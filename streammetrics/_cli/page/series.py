@@ -9,6 +9,7 @@ import numpy as np
 
 import streammetrics as sm
 from streammetrics._cli.page.course import Course, Stream
+from streammetrics._cli.page.search import excess_of_mean
 from streammetrics._cli.report import interval
 from streammetrics._declarations.metric import Metric
 from streammetrics._results.result import snapshot_of
@@ -64,6 +65,11 @@ class Series(NamedTuple):
 
     def places(self, first: int, stop: int) -> range:
         return range(self.columns[first].start, self.columns[stop - 1].stop)
+
+    def excess_outside(self, places: range) -> float:
+        """How many times as uncertain the mean of the other points is as independent rows would make it."""
+        inside = [column.start in places or column[-1] in places for column in self.columns]
+        return excess_of_mean(np.where(inside, math.nan, self.values), self.rows)
 
 
 def columns_for(course: Course, stream: Stream, group: Any, fewest_rows: float) -> list[range]:

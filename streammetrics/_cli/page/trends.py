@@ -15,7 +15,8 @@ import streammetrics as sm
 from streammetrics._cli.output.grids import firing
 from streammetrics._cli.page.course import Course, Stream
 from streammetrics._cli.page.drawing import AMBER, BLUE, GREY, PURPLE, RED, Chart, address, along_the_log, new_axes
-from streammetrics._cli.page.findings import SLIGHT_SHIFT, Findings
+from streammetrics._cli.page.findings import Findings
+from streammetrics._cli.page.shifts import SLIGHT_SHIFT
 from streammetrics._cli.report import Report, interval
 from streammetrics._metrics.drift import ESTIMATED
 from streammetrics._results.result import is_blurred, snapshot_of
