@@ -1,9 +1,6 @@
-"""How often the page finds a change in logs that have none, and in logs that have one.
+"""How often the page finds a change in logs that have none, and in logs that have one. Round n has seed n."""
 
-`python -m tests.cli.findings_simulation ROUNDS` prints the shares.
-"""
-
-import sys
+import re
 from datetime import timedelta
 
 import numpy as np
@@ -22,7 +19,7 @@ DAY = 86_400
 
 
 def draw(random, days=30, groups=5, per_day=1000, repeats=1, wander=0.0, positives=0.5, fall=0.0):
-    """Each row may come `repeats` times running, and the model's skill may wander, keeping 0.7 of it from day to day."""
+    """Each row may come `repeats` times running. The model's skill may wander, keeping 0.7 of that each day."""
     rows = days * per_day // repeats
     day, group = np.sort(random.integers(days, size=rows)), random.integers(groups, size=rows)
     drift = lfilter([np.sqrt(1 - 0.7**2)], [1, -0.7], random.normal(size=days + 20))[20:]
@@ -84,11 +81,5 @@ def false_findings(name, rounds):
 def falls_found(rounds):
     """F1 falls from 0.84 to 0.74 in one group of five, of 200 rows a day, for the last ten days of thirty."""
     openings = (classifier(np.random.default_rng(seed), fall=0.357) for seed in range(rounds))
-    return sum("In group “0”, F1 fell" in " ".join(each.sentences) for each in openings)
-
-
-if __name__ == "__main__":
-    rounds = int(sys.argv[1])
-    for name in HEALTHY:
-        print(f"{name}: {false_findings(name, rounds) / rounds:.1%} had a false finding", flush=True)
-    print(f"a fall in one group: {falls_found(rounds) / rounds:.1%} were found")
+    told = re.compile("(In group “0”|Group “0” changed most. There), F1 fell")
+    return sum(any(map(told.match, each.sentences)) for each in openings)
