@@ -19,6 +19,7 @@ _NAMES = {
     "fpr": "the false positive rate",
     "fnr": "the false negative rate",
     "brier": "the Brier score",
+    "pinball": "the pinball loss",
     "mean": "the mean",
     **{key: key.upper() for key in ("mcc", "ks", "ece", "mape", "smape", "wape", "rmsle", "npv", "ndcg", "mrr", "map")},
 }

@@ -18,8 +18,8 @@ from streammetrics._metrics.drift import CAVEAT, ESTIMATED
 from streammetrics._results.result import snapshot_of
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 16
-#: A cell takes colour from this many standard errors, and has it all at this many.
-_FAINTEST, _DEEPEST = 2.5, 9
+#: A cell takes colour from this many standard errors, as one in 1,000 does by chance, and has it all at this many.
+_FAINTEST, _DEEPEST = 3.3, 9
 
 
 class Cell(NamedTuple):
@@ -59,7 +59,7 @@ def _heat_map(course: Course, stream: Stream, key: str, found: Findings) -> Heat
     groups = list(dict.fromkeys([*leading, *stream.groups]))[:_MOST_ROWS]
     columns = course.columns(math.ceil(len(course.spans) / _MOST_COLUMNS))
     edges = [*(course.spans[column.start][0] for column in columns), course.spans[-1][1]]
-    *header, end = [f"{edge // 1000 + 1:,}" for edge in edges]
+    header, end = [f"{edge // 1000 + 1:,}" for edge in edges[:-1]], "the last row"
     if course.zone:
         *header, end = times([moment(edge / 1000).astimezone(course.zone) for edge in edges])
         years = [each[:5] for each in header]
@@ -93,6 +93,6 @@ def _cells(stream: Stream, key: str, group: Any, columns: Sequence[range], chang
             errors = float(scale(value) - scale(usual)) * math.sqrt(result.count) * (metric_of(whole, key).better or 1)
             depth = 0.15 + 0.85 * min((abs(errors) - _FAINTEST) / (_DEEPEST - _FAINTEST), 1)
             shade = math.copysign(depth, errors) if abs(errors) > _FAINTEST else 0.0
-        short = f"{value:.2f}" if value == 0 or 0.1 <= abs(value) < 10 or key == "psi" else f"{value:.3g}"
+        short = f"{value:.2f}" if value == 0 or 0.1 <= abs(value) < 10 or key == "psi" else f"{value:#.3g}"
         cells.append(Cell(f"{value:,.0f}" if 100 <= abs(value) < 1e9 else short, result.count, shade))
     return cells

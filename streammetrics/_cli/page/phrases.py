@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +19,7 @@ from streammetrics._cli.report import group_name, interval, moment
 from streammetrics._results.result import is_blurred, snapshot_of
 
 _MOST_NAMED = 3
+_PIECES = re.compile(r"(\(95% interval [^()]*\))|(\d{4}-\d\d-\d\d)")
 
 
 def when(course: Course, places: range) -> str:
@@ -56,7 +59,7 @@ def reading(result: sm.Result, key: str) -> str:
     ends = interval(result, key, thorough=True)
     if ends is None or not math.isfinite(ends[1] - ends[0]):
         return f"{value:,.4g}"
-    digits = digits_for(ends[1] - ends[0])
+    digits = digits_for((ends[1] - ends[0]) / 3)  # so that the value differs from both ends
     blurred = "; the value is blurred" * is_blurred(result, key)
     return f"{number(value, digits)} ({between(*ends, digits)}{blurred})"
 
@@ -76,6 +79,11 @@ def number(value: float, digits: int, sign: str = "") -> str:
 
 def between(low: float, high: float, digits: int, sign: str = "") -> str:
     return f"95% interval {number(low, digits, sign)} to {number(high, digits, sign)}"
+
+
+def pieces(sentence: str) -> list[tuple[str, str]]:
+    """Its text in order, with the kind of each piece: "interval", "date" or neither."""
+    return [each for each in zip(_PIECES.split(sentence), itertools.cycle(("", "interval", "date"))) if each[0]]
 
 
 def many(count: int, noun: str) -> str:

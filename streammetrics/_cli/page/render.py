@@ -120,4 +120,5 @@ def _text(name: str) -> str:
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"pieces": phrases.pieces, "without_empty_columns": tables.without_empty_columns}
     return environment.from_string(_text("page.html"))

@@ -96,8 +96,8 @@ def _standing(report: Report, found: Findings) -> str:
     estimated = against.key.startswith(ESTIMATED) if against else not found.lead
     during = "" if not (report.start and report.end) else " from {} to {}".format(*times([report.start, report.end]))
     if estimated and found.estimate and report.drift is not None:
-        labels = "Without labels" if not report.result.count else f"With only {many(report.result.count, 'label')}"
-        text = f"{labels}, {spoken(found.estimate.removeprefix(ESTIMATED))} is estimated at "
+        labels = "without labels" if not report.result.count else f"with only {many(report.result.count, 'label')}"
+        text = f"{spoken(found.estimate.removeprefix(ESTIMATED))} is estimated, {labels}, at "
         text += f"{reading(report.drift, found.estimate)} over {many(report.drift.count, 'prediction')}{during}"
     elif found.lead:
         rows, every = many(report.result.count, "row"), 0 if report.drift is None else report.drift.count
@@ -117,6 +117,8 @@ def _standing(report: Report, found: Findings) -> str:
         text += f". That is {side} the reference's {figures(against)[0]}: {difference(against)}"
     if estimated and found.lead:
         text += f". On the labelled rows it is {reading(report.result, found.lead)}"
+    if any(each.places for each in found.sure):  # or it would be taken for the value now
+        text = f"Taken as a whole, {text}"
     return text + "."
 
 
@@ -168,7 +170,7 @@ def _shifts(course: Course, found: Findings) -> str | None:
     moved = f"lie {size} away from the reference's"
     if first.places and not throughout:
         moved = f"moved {size} from the reference's {when(course, first.places)}"
-    otherwise = "" if throughout else f", against {first.otherwise:.2f} otherwise"
+    otherwise = "" if throughout else f", against {first.otherwise:.2f} in the rest of the log"
     text = f"{whose} {moved}: a PSI of {number(psi, digits)} ({between(*first.ends, digits)}){otherwise}."
     if others := [each.group for each in found.shifts[1:]]:
         text += f" {'That shows' if first.group is ... else 'They also moved'} in {listed(others, False)}."

@@ -55,6 +55,13 @@ def noting_blur(grid: Grid | None, results: Iterable[sm.Result], keys: Sequence[
     return dataclasses.replace(grid, note=" ".join(filter(None, [grid.note, note])))
 
 
+def without_empty_columns(grid: Grid) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows."""
+    kept = [place for place in range(len(grid.header)) if not place or any(row[place] for row in grid.rows)]
+    header, *rows = ([row[place] for place in kept] for row in (grid.header, *grid.rows))
+    return header, rows
+
+
 def changed_groups(course: Course, found: Findings) -> Grid | None:
     if not found.groups:
         return None
@@ -72,7 +79,8 @@ def changed_groups(course: Course, found: Findings) -> Grid | None:
     header = ["group", "verdict", "from", "to", "change", "95% interval", "metric", "when", "rows"]
     flagged = {index for index, change in enumerate(found.groups) if change.sure and change.gain < 0}
     note = (
-        "Each group is held against itself, so one that was always weak does not lead. A verdict allows for the search."
+        "Each group is held against itself, so one that was always weak does not lead. Among many groups and periods "
+        "some differ by luck, so a verdict needs more than an interval that leaves out 0."
     )
     stream = course.measured if found.lead else course.drift
     if stream and 1 < len(stream.groups) < stream.all_groups:

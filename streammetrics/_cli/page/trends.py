@@ -66,8 +66,11 @@ class Trends:
             for rule in report.rules:
                 if rule.metric in (key, drift_key):
                     self._level(axes, report.limit_of(rule), "limit")
+            low, high = axes.get_ylim()
             if key == "psi":
-                axes.set_ylim(0, max(axes.get_ylim()[1], 1.2 * SLIGHT_SHIFT))
+                axes.set_ylim(0, max(high, 1.2 * SLIGHT_SHIFT))
+            elif high - low < 1e-6 * abs(high):  # a constant, whose rounding errors would fill the chart
+                axes.set_ylim(low - 0.05 * abs(low), high + 0.05 * abs(high))
             stretches = [(each.places, each.after) for each in self._found.changes if each.key in (key, drift_key)]
             if key == "psi":
                 stretches = [(each.places, each.result[key]) for each in self._found.shifts if each.group is ...]
@@ -112,6 +115,8 @@ class Trends:
         every = np.array(course.predictions())
         labelled = np.array([point.count for point in measured.points]) if measured else 0 * every
         mixed = 0 < labelled.sum() < every.sum()
+        if not (mixed or course.zone):  # stretches of rows are all the same size
+            return []
         note = "The darker part is labelled." if mixed else f"{100 * bool(labelled.sum())}% are labelled."
         with self._axes({"count"}) as (axes, edges):
             for counts, colour in ((every, "#c3d0e2"), (labelled, "#6f94c8")):
