@@ -3,10 +3,10 @@
 import base64
 import contextlib
 import re
-import socket
 import time
 import urllib.error
 import urllib.request
+from html import unescape
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -59,18 +59,12 @@ class Page(HTMLParser):
 
     @property
     def summary(self):
-        return " ".join(re.findall("<p>(.*)</p>", re.search('(?s)id="summary">(.*?)</div>', self.html)[1]))
+        return " ".join(unescape(re.sub("<.*?>", "", re.search('(?s)id="summary">(.*?)</div>', self.html)[1])).split())
 
     def table(self, marker):
         """The rows of the first table after this text."""
         body = re.search(f"(?s){re.escape(marker)}.*?<tbody>(.*?)</tbody>", self.html)[1]
         return [re.findall("<t[hd][^>]*>(.*?)</t[hd]>", row) for row in re.findall("<tr.*</tr>", body)]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def fetch(port, path="/", **more):

@@ -1,38 +1,13 @@
-"""The tables and the page."""
+"""The tables in the terminal."""
 
-import base64
-import csv
 import re
-import shlex
 import subprocess
-from html.parser import HTMLParser
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 from sklearn.metrics import confusion_matrix, f1_score
 
 from tests.cli.support import COMMAND, LABELS, SCORES, arguments, scored_log, write
-
-HOSTILE = ["<script>alert(1)</script>", "\x1b[2J\x07\x9b", "[bold]:smile:[/x]", "$\\frac{$", '"><img src=x>', "{{7*7}}"]
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], []
-        self.feed(Path(path).read_text("utf-8"))
-        self.images = {
-            attributes["alt"]: ElementTree.fromstring(base64.b64decode(attributes["src"].split(",")[1]))
-            for tag, attributes in self.tags
-            if tag == "img"
-        }
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        self.text.append(data.strip())
 
 
 @pytest.fixture
@@ -66,35 +41,6 @@ def test_the_worst_group_is_one_that_is_surely_bad(cli):
     write("log", "label,guess,g\n1,0,tiny\n" + "1,0,bad\n1,1,bad\n1,0,bad\n" * 100 + "1,1,good\n" * 100)
     lines = cli("eval log", LABELS, "--group g").out.splitlines()
     assert [line.split()[0] for line in lines[-3:]] == ["bad", "tiny", "good"]
-
-
-def test_the_page_has_every_part_and_needs_no_other_file(cli):
-    scored_log(2000).to_csv("log")
-    assert cli("eval log", SCORES, "--group region --time time --alert 'f1<0.9' --report page.html").status == 1
-    page = Page("page.html")
-    assert {"Confusion matrix", "By group, worst first", "Over time (UTC)", "eu"} <= set(page.text)
-    assert {"ROC curve", "Precision and recall curve", "Calibration curve", "f1 through the log"} <= set(page.images)
-    assert any(text.startswith("ALERT f1<0.9 overall") for text in page.text)
-    addresses = [value for _, attributes in page.tags for name, value in attributes.items() if name in ("src", "href")]
-    assert all(address.startswith("data:") for address in addresses)
-
-
-def test_text_from_the_log_stays_text(cli):
-    with open("log", "w", newline="", encoding="utf-8") as file:
-        rows = [[name, name, [float(name == other) for other in HOSTILE]] for name in HOSTILE]
-        csv.writer(file).writerows([["y", "g", "p"], *rows * 3, ["\x1b[31m", "", ""]])
-    flags = "--task multiclass --true y --pred p --input probabilities --group g --skip-bad --alert 'accuracy>0.1'"
-    assert "must end with one" in cli("eval log", flags, "--labels", shlex.quote(",".join(HOSTILE))).err
-    labels = ",".join('"{}"'.format(name.replace('"', '""')) for name in HOSTILE)
-    outcome = cli("eval log", flags, "--report page.html --labels", shlex.quote(labels))
-    page = Page("page.html")
-    assert "18 rows, 1 skipped" in outcome.out
-    assert not re.search("[\x1b\x07\x9b]", outcome.out + outcome.err + "".join(page.text))
-    for name in HOSTILE:
-        shown = name if name.isprintable() else r"\x1b[2J\x07\x9b"
-        assert shown in outcome.out and shown in page.text
-    assert "script" not in [tag for tag, _ in page.tags]
-    assert HOSTILE[0] in "".join(page.images["ROC curve"].itertext())
 
 
 def test_the_live_table(terminal, monkeypatch):
