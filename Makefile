@@ -11,8 +11,11 @@ extras_bench := $(extras_test)
 
 demo: $(VENV)/.demo
 	@$(BIN)/python examples/demo.py
-	$(BIN)/streammetrics eval examples/predictions.csv --task binary --true label --pred score \
-		--input probabilities --group scanner --time time --every 2d --report report.html
+	@$(BIN)/python examples/demo_monitoring.py
+	$(BIN)/streammetrics eval build/demo/live.csv --task binary --true label --pred score --input probabilities \
+		--reference build/demo/validation.csv --versus candidate --group scanner --time time --every day \
+		--report report.html > build/demo/tables.txt
+	@echo "Open report.html, which tells the same story."
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
