@@ -3,6 +3,7 @@
 import csv
 import re
 import shlex
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ import streammetrics as sm
 from streammetrics._cli.page import glossary
 from tests.cli import findings_simulation
 from tests.cli.pages import AGES, DAILY, HOSTILE, Page, ages_log
-from tests.cli.support import LABELS, SCORES, write
+from tests.cli.support import LABELS, ROOT, SCORES, count_is, free_port, write
 from tests.reference import REFERENCE
 
 NUMBER = r"([-+]?\d+\.\d+)"
@@ -100,6 +101,17 @@ def test_a_few_rows_are_not_called_healthy(page, rows, verdict):
     sm.Binary(metrics=["f1"]).save("saved")
     write("log", "label,guess\n" + rows)
     assert page(*(("eval log --metrics f1", LABELS) if rows else ("show saved",))).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("shift", "verdict"), [(0, "Nothing changed in the predictions"), (1, "The predictions shifted")]
+)
+def test_a_regressor_without_labels_is_judged_by_its_predictions(page, shift, verdict):
+    for name, values in zip(
+        ("reference", "log"), np.random.default_rng(0).normal([0, shift], size=(4000, 2)).T, strict=True
+    ):
+        pd.DataFrame({"p": values}).to_parquet(name)
+    assert page("eval log --task regression --pred p --reference reference").verdict == verdict
 
 
 def test_the_census_incident_is_told_without_its_labels(page, public_data):
@@ -248,6 +260,17 @@ def test_a_log_with_no_times_is_told_by_its_rows(page):
     made = page("eval log", LABELS, "--metrics accuracy")
     row = re.search(r"Accuracy fell .*? from row ([\d,]+) on", made.summary)[1]
     assert int(row.replace(",", "")) == approx(5000, abs=256)
+
+
+def test_the_manual_quotes_the_page_that_its_examples_make(cli, watch):
+    manual = (ROOT / "docs" / "report.md").read_text("utf-8")
+    shutil.copytree(ROOT / "examples", "examples")
+    written, live = re.findall(r"^\$ streammetrics \w+ (.*)", manual.replace("\\\n", ""), re.MULTILINE)
+    assert cli("eval", written).status == 0
+    made = Page("report.html")
+    assert " ".join(re.findall("^> (.+)", manual, re.MULTILINE)) == f"**{made.verdict}** {made.summary}"
+    served = watch(iter([count_is(1400)]), re.sub(r"--serve \d+", f"--serve {free_port()}", live))
+    assert served.status == 0 and "The page is at" in served.err
 
 
 def test_every_metric_has_a_meaning():

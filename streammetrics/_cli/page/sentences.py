@@ -23,6 +23,7 @@ from streammetrics._cli.page.phrases import (
     reading,
     when,
 )
+from streammetrics._cli.page.shifts import ROWS_FOR_PSI
 from streammetrics._cli.report import Report
 from streammetrics._metrics.drift import ESTIMATED
 
@@ -53,10 +54,10 @@ def opening(report: Report, periods: Sequence[Report], course: Course, found: Fi
         _versus(report, found),
         _alerts(report, periods),
     ]
-    return Opening(*_verdict(found, alerted), [each[0].upper() + each[1:] for each in sentences if each])
+    return Opening(*_verdict(report, found, alerted), [each[0].upper() + each[1:] for each in sentences if each])
 
 
-def _verdict(found: Findings, alerted: bool) -> tuple[str, str]:
+def _verdict(report: Report, found: Findings, alerted: bool) -> tuple[str, str]:
     standing = [found.standing] if found.standing and found.standing.sure else []
     groups = [each for each in found.groups if each.sure]
     worse = [each for each in (*found.changes, *groups, *standing) if each.gain < 0]
@@ -84,11 +85,17 @@ def _verdict(found: Findings, alerted: bool) -> tuple[str, str]:
         return "The scores no longer mean what they did", "changed"
     if alerted:
         return "An alert's limit was passed", "bad"
-    return ("Nothing changed", "good") if _could_tell(found) else ("Too little to tell of a change", "unknown")
+    if found.halves or found.standing:
+        return "Nothing changed", "good"
+    if _by_predictions_alone(report, found):
+        return "Nothing changed in the predictions", "good"
+    return "Too little to tell of a change", "unknown"
 
 
-def _could_tell(found: Findings) -> bool:
-    return bool(found.halves or found.standing)
+def _by_predictions_alone(report: Report, found: Findings) -> bool:
+    """Whether there are no labels, but enough predictions for a shift to show."""
+    drift = report.drift
+    return not found.lead and drift is not None and "psi" in drift and drift.count >= ROWS_FOR_PSI
 
 
 def _standing(report: Report, found: Findings) -> str:
@@ -96,9 +103,10 @@ def _standing(report: Report, found: Findings) -> str:
     estimated = against.key.startswith(ESTIMATED) if against else not found.lead
     during = "" if not (report.start and report.end) else " from {} to {}".format(*times([report.start, report.end]))
     if estimated and found.estimate and report.drift is not None:
-        labels = "without labels" if not report.result.count else f"with only {many(report.result.count, 'label')}"
-        text = f"{spoken(found.estimate.removeprefix(ESTIMATED))} is estimated, {labels}, at "
+        labels = f"only {many(report.result.count, 'label')}" if report.result.count else "no labels"
+        text = f"{spoken(found.estimate.removeprefix(ESTIMATED))} is estimated at "
         text += f"{reading(report.drift, found.estimate)} over {many(report.drift.count, 'prediction')}{during}"
+        text += f", with {labels}"
     elif found.lead:
         rows, every = many(report.result.count, "row"), 0 if report.drift is None else report.drift.count
         if every > report.result.count or (report.join or {}).get("pending"):
@@ -117,7 +125,7 @@ def _standing(report: Report, found: Findings) -> str:
         text += f". That is {side} the reference's {figures(against)[0]}: {difference(against)}"
     if estimated and found.lead:
         text += f". On the labelled rows it is {reading(report.result, found.lead)}"
-    if any(each.places for each in found.sure):  # or it would be taken for the value now
+    if not during and any(each.places for each in found.sure):  # or it would be taken for the value now
         text = f"Taken as a whole, {text}"
     return text + "."
 
@@ -193,8 +201,8 @@ def _quiet(report: Report, course: Course, found: Findings) -> str | None:
     if found.halves is None:
         if found.standing:
             return None
-        if course.drift and len(course.spans) > 1 and not found.lead:
-            return "Nothing changed in the predictions: no part of the log lies away from the reference."
+        if _by_predictions_alone(report, found):
+            return "They show no shift from the reference. Only labels can show whether they are still right."
         if len(course.spans) > 1:
             return "There is too little here to tell a change from chance."
         return "There is no reference and no earlier period to hold that against." if report.reference is None else None

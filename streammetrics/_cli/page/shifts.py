@@ -17,7 +17,7 @@ from streammetrics._cli.report import Report, interval
 
 #: By convention, a smaller PSI is no shift.
 SLIGHT_SHIFT = 0.1
-_ROWS_FOR_PSI = 200
+ROWS_FOR_PSI = 200
 
 
 class Shift(NamedTuple):
@@ -56,7 +56,7 @@ def _surplus(result: sm.Result) -> float:
 
 
 def _heaviest(course: Course, stream: Stream, group: Any) -> Iterator[tuple[Any, Any, sm.Result]]:
-    columns = columns_for(course, stream, group, _ROWS_FOR_PSI)
+    columns = columns_for(course, stream, group, ROWS_FOR_PSI)
     results = [stream.pooled(column, group) for column in columns]
     gains = [each.count * (each["psi"] - SLIGHT_SHIFT) - 12 if each.count else 0 for each in results]
     if stretch := search.heaviest(np.array(gains)):
