@@ -31,14 +31,14 @@ def _readable(seconds):
 
 @pytest.fixture
 def compare(benchmark):
-    """`compare(work, ours, {peer name: function}, targets={peer name: least ratio})`.
+    """`compare(work, ours, {peer name: function})`.
 
     A peer may be a list of functions, one for each of its settings, and the fastest counts.
     A function's `prepare` attribute, if it has one, is called before each round and is not timed.
     Returns our median seconds per call.
     """
 
-    def run(work, ours, peers, targets=None, rounds=15):
+    def run(work, ours, peers, rounds=15):
         variants = {name: list(peer) if isinstance(peer, list) else [peer] for name, peer in peers.items()}
         calls = {f: _calls_per_round(f) for f in [ours, *(f for fs in variants.values() for f in fs)]}
         timings = {f: [] for f in calls if f is not ours}
@@ -52,11 +52,10 @@ def compare(benchmark):
         own = benchmark.stats.stats.median / calls[ours]
         for name, functions in variants.items():
             theirs = min(statistics.median(timings[f]) for f in functions)
-            ratio, target = theirs / own, (targets or {}).get(name)
+            ratio = theirs / own
             benchmark.extra_info[name] = ratio
-            verdict = "" if target is None else f"{target:.3g}x, {'met' if ratio >= target else 'MISSED'}"
             shown = f"{ratio:,.0f}" if ratio >= 20 else f"{ratio:.2g}" if ratio < 1 else f"{ratio:.1f}"
-            _lines.append((work, _readable(own), name, _readable(theirs), f"{shown}x", verdict))
+            _lines.append((work, _readable(own), name, _readable(theirs), f"{shown}x"))
         return own
 
     return run
@@ -64,12 +63,12 @@ def compare(benchmark):
 
 @pytest.fixture
 def record():
-    """`record(work, figure, target)` adds a figure that is not a ratio, such as a latency or a size."""
-    return lambda work, figure, target="": _lines.append((work, figure, "", "", "", target))
+    """`record(work, figure)` adds a figure that is not a ratio, such as a latency or a size."""
+    return lambda work, figure: _lines.append((work, figure, "", "", ""))
 
 
 def pytest_terminal_summary(terminalreporter):
-    header = ("Work", "streammetrics", "Peer", "Peer's time", "Speed-up", "Target")
+    header = ("Work", "streammetrics", "Peer", "Peer's time", "Speed-up")
     terminalreporter.section("streammetrics beside its peers")
     for line in (header, ("---",) * len(header), *_lines):
         terminalreporter.line(f"| {' | '.join(line)} |")

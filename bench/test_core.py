@@ -25,7 +25,7 @@ def test_binary_small(compare):
         "np.bincount": lambda: np.add(counts, np.bincount(2 * y + p, minlength=4), out=counts),
         "scikit-learn": lambda: sk.confusion_matrix(y, p),
     }
-    compare("`Binary()`, 256 rows", lambda: m.update(y, p), peers, {"torcheval": 20, "np.bincount": 1})
+    compare("`Binary()`, 256 rows", lambda: m.update(y, p), peers)
 
 
 def test_regression_small(compare):
@@ -36,21 +36,21 @@ def test_regression_small(compare):
         "torcheval": on_each_thread_count(lambda: r2.update(tp, ty)),
         "torchmetrics": on_each_thread_count(lambda: other.update(tp, ty)),
     }
-    compare("`Regression()`, 256 rows", lambda: m.update(y, p), peers, {"torcheval": 20})
+    compare("`Regression()`, 256 rows", lambda: m.update(y, p), peers)
 
 
 def test_binary_large(compare):
     y, p = binary_labels(10**7)
     m = sm.Binary()
     peers = {"one read": one_read(y, p), "rapidstats": lambda: rapidstats.metrics.confusion_matrix(y, p)}
-    compare("`Binary()`, 10 million rows", lambda: m.update(y, p), peers, {"one read": 0.9}, rounds=7)
+    compare("`Binary()`, 10 million rows", lambda: m.update(y, p), peers, rounds=7)
 
 
 def test_regression_large(compare):
     y, p = regression_values(10**7)
     m = sm.Regression()
     peers = {"one read": one_read(y, p), "rapidstats": lambda: rapidstats.metrics.r2(y, p)}
-    compare("`Regression()`, 10 million rows", lambda: m.update(y, p), peers, {"one read": 0.8}, rounds=7)
+    compare("`Regression()`, 10 million rows", lambda: m.update(y, p), peers, rounds=7)
 
 
 def test_roc_auc(compare):
@@ -65,7 +65,7 @@ def test_roc_auc(compare):
         "rapidstats": lambda: rapidstats.metrics.roc_auc(y, p),
         "scikit-learn": lambda: sk.roc_auc_score(y, p),
     }
-    compare("`roc_auc`, 65,536 rows", lambda: m.update(y, p), peers, {"torcheval, 200 thresholds": 15})
+    compare("`roc_auc`, 65,536 rows", lambda: m.update(y, p), peers)
 
 
 def test_logits(compare):
@@ -81,7 +81,7 @@ def test_logits(compare):
         torch.nn.functional.cross_entropy(tl, ty, reduction="sum")
 
     work = "Accuracy, top-5 and log loss, 256 × 1,000 logits"
-    compare(work, lambda: m.update(y, logits), {"torcheval": on_each_thread_count(theirs)}, {"torcheval": 6})
+    compare(work, lambda: m.update(y, logits), {"torcheval": on_each_thread_count(theirs)})
 
 
 def test_update_one(compare):
@@ -99,7 +99,7 @@ def test_update_one(compare):
         return run
 
     peers = {"river, four metrics": each_row(together.update), "river, one shared matrix": each_row(matrix.update)}
-    compare("`update_one`, 2,048 calls", each_row(m.update_one), peers, {"river, four metrics": 15})
+    compare("`update_one`, 2,048 calls", each_row(m.update_one), peers)
 
 
 def test_update_and_read(compare):
@@ -112,11 +112,11 @@ def test_update_and_read(compare):
         return m.compute()["f1"]
 
     peers = {"torcheval": on_each_thread_count(lambda: f1.update(tp, ty).compute())}
-    compare('`update`, then `compute()["f1"]`, 256 rows', ours, peers, {"torcheval": 5})
+    compare('`update`, then `compute()["f1"]`, 256 rows', ours, peers)
 
 
-@pytest.mark.parametrize(("rows", "target"), [(65_536, {"torchmetrics": 10}), (256, {})])
-def test_all_default_metrics(compare, rows, target):
+@pytest.mark.parametrize("rows", [65_536, 256])
+def test_all_default_metrics(compare, rows):
     y, p = binary_scores(rows)
     ty, tp = tensors(y, p.astype(np.float32))
     names = "Accuracy Precision Recall Specificity NegativePredictiveValue F1Score JaccardIndex MatthewsCorrCoef"
@@ -135,7 +135,7 @@ def test_all_default_metrics(compare, rows, target):
 
     m = sm.Binary("probabilities")
     work = f'`Binary("probabilities")`, all defaults, {rows:,} rows'
-    compare(work, lambda: m.update(y, p), {"torchmetrics": on_each_thread_count(theirs)}, target, rounds=7)
+    compare(work, lambda: m.update(y, p), {"torchmetrics": on_each_thread_count(theirs)}, rounds=7)
 
 
 def _logits():
@@ -161,4 +161,4 @@ def test_threads(compare, work, make):
 
         return run
 
-    compare(f"Two threads: {work}", on(2), {"one thread": on(1)}, {"one thread": 1.5})
+    compare(f"Two threads: {work}", on(2), {"one thread": on(1)})

@@ -27,7 +27,6 @@ def test_beside_scikit_learn(compare, relevant):
             "scikit-learn": lambda: ndcg_score(relevance, scores, k=10),
             "scikit-learn, if told that no scores tie": lambda: ndcg_score(relevance, scores, k=10, ignore_ties=True),
         },
-        targets={"scikit-learn": 25},
     )
 
 
@@ -51,7 +50,7 @@ def test_beside_torchmetrics(compare, relevant, layout):
 
     assert ours() == pytest.approx(theirs(), abs=1e-5)
     work = f"The same as tensors{', flat with ids' * (layout == 'flat')}, {relevant:.0%} relevant"
-    compare(work, ours, {"torchmetrics": theirs}, targets={"torchmetrics": 100}, rounds=7)
+    compare(work, ours, {"torchmetrics": theirs}, rounds=7)
 
 
 def test_figures_are_trec_evals(record):

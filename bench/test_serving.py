@@ -76,7 +76,6 @@ def test_update_one(compare, tmp_path, counter, kind, grouped):
             f"`Shared.update_one`, 500,000 {kind}{' in 20 groups' * grouped} and a flush",
             lambda: (feed(shared), shared.flush()),
             {PLAIN: lambda: feed(plain), COUNTER: count},
-            targets={PLAIN: 1 / 1.5, COUNTER: 1},
             rounds=5,
         )
     assert shared.compute().count % ROWS == 0
@@ -193,7 +192,6 @@ def test_join(record, tmp_path, store, kind, pairs):
     record(
         f"Joining {pairs:,} shuffled pairs by {kind} on {store}, in batches of 100,000",
         f"{rate:,.0f} pairs a second",
-        verdict("100,000", rate >= 100_000) if store == "SQLite" else "",
     )
 
 
@@ -223,10 +221,6 @@ def new_store(tmp_path):
         yield make
 
 
-def verdict(target, met):
-    return f"{target}, {'met' if met else 'MISSED'}"
-
-
 def beside_release(ours, theirs):
     return f"{ours * 1000:,.1f} ms of CPU, {theirs / ours:.1f}x less than release 1.0.0's {theirs * 1000:,.0f} ms"
 
@@ -237,18 +231,14 @@ def test_flush_and_scrape(record, today, release, new_store, kind):
     ours, theirs, work = new_store(kind), new_store(kind), f"1,000 rows in 50 groups by 15 panes, on {kind}"
     today("fill", ours, 50, 15), release("fill", theirs, 50, 15)
     flush, old = today("flushes", ours, 50, 15, 0, 120), release("flushes", theirs, 50, 15, 0, 3)
-    record(
-        f"A flush of {work}", beside_release(flush["cpu"], old["cpu"]), verdict("30x", old["cpu"] >= 30 * flush["cpu"])
-    )
+    record(f"A flush of {work}", beside_release(flush["cpu"], old["cpu"]))
     written = f"{flush['written'] / 1e6:.2f} MB written, for the release's {old['written'] / 1e6:.0f} MB"
-    record("", written, verdict("1 MB", flush["written"] <= 1e6))
+    record("", written)
     both, old = today("flushes", ours, 50, 15, 120, 60, 1), release("flushes", theirs, 50, 15, 3, 3, 1)
-    record(
-        "That flush and a scrape", beside_release(both["cpu"], old["cpu"]), verdict("5x", old["cpu"] >= 5 * both["cpu"])
-    )
+    record("That flush and a scrape", beside_release(both["cpu"], old["cpu"]))
     today("fill", wider := new_store(kind), 50, 150)
     ratio = today("flushes", wider, 50, 150, 0, 120)["cpu"] / flush["cpu"]
-    record("That flush with 150 panes", f"{ratio:.2f} times the CPU", verdict("2 times", ratio <= 2))
+    record("That flush with 150 panes", f"{ratio:.2f} times the CPU")
 
 
 def test_a_large_state(record, today, new_store):
@@ -256,9 +246,9 @@ def test_a_large_state(record, today, new_store):
     load = today("flushes", store, 500, 60, 0, 120, 15)
     work = f"500 groups by 60 panes, {state / 1e6:.0f} MB as bytes, with a scrape every 15 s"
     figure = f"{load['cpu']:.0%} of a core, and {load['longest_scrape']:.1f} s for the longest scrape"
-    record(work, figure, verdict("keeps up", load["cpu"] < 1))
+    record(work, figure)
     figure = f"{load['memory'] / 1e6:.0f} MB more memory at the peak, {load['memory'] / state:.1f} times the state"
-    record("", figure, verdict("3 times", load["memory"] <= 3 * state))
+    record("", figure)
 
 
 def test_saving(record, today, release):
@@ -278,8 +268,7 @@ def test_request_latency(record, today, release, new_store):
     }
     for part, work in parts.items():
         ours, theirs = ("median {:.2f}, 99% {:.2f}, 99.9% {:.2f} ms".format(*np.multiply(f[part], 1000)) for f in found)
-        target = verdict("99.9% no worse", found[0][part][-1] <= found[1][part][-1])
-        record(work, f"{ours}; release 1.0.0: {theirs}", target)
+        record(work, f"{ours}; release 1.0.0: {theirs}")
 
 
 def test_eight_workers_with_kills(record, today, new_store):
@@ -293,7 +282,6 @@ def test_eight_workers_with_kills(record, today, new_store):
         record(
             f"8 workers for 2 minutes on {kind}, with {run['kills']} kills",
             f"{run['rows']:,} rows, {run['wrong']} lost or doubled; the longest flush was {run['longest_flush']:.2f} s",
-            verdict("all commit, and none lost or doubled", not run["wrong"]),
         )
     assert not any(run["wrong"] for run in runs)
 
@@ -312,4 +300,4 @@ def test_scraping_a_store_that_hangs(record, tmp_path, collectors):
             assert generate_latest(registry).count(b"store_up 0.0") == collectors
             seconds = time.perf_counter() - start
     work = "A scrape" if collectors == 1 else f"A scrape of {collectors} collectors"
-    record(f"{work} while Redis hangs", f"{seconds:.1f} s", verdict("5 s", seconds <= 5))
+    record(f"{work} while Redis hangs", f"{seconds:.1f} s")

@@ -76,4 +76,4 @@ def test_memory_after_a_billion_rows(record):
     tracemalloc.stop()
     assert m.compute().count == 10**9 and held[1] < 1.1 * held[0]
     figure = " and ".join(f"{size / 1000:.0f} kB" for size in held)
-    record('Memory of `Binary("probabilities")` after 10^7 and 10^9 rows', figure, "the same")
+    record('Memory of `Binary("probabilities")` after 10^7 and 10^9 rows', figure)

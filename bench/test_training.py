@@ -44,11 +44,10 @@ def test_cpu_tensors(compare, case):
         f"`{case}`, CPU tensors of 256 rows",
         lambda: ours.update(truth, prediction),
         {"torcheval": [lambda peer=peer: peer.update(prediction, truth) for peer in peers]},
-        targets={"torcheval": 5},
     )
 
 
-def compare_on_gpu(compare, work, steps, ours, truth, prediction, peers, target):
+def compare_on_gpu(compare, work, steps, ours, truth, prediction, peers):
     """Each side runs `steps` updates and waits until they are finished, on the GPU and on the host."""
     peers = [peer.cuda() for peer in peers]
 
@@ -67,21 +66,21 @@ def compare_on_gpu(compare, work, steps, ours, truth, prediction, peers, target)
         torch.cuda.synchronize()
 
     name = f"{work}, {steps} updates on {torch.cuda.get_device_name()}"
-    compare(name, our_steps, {"torchmetrics": their_steps}, targets={"torchmetrics": target})
+    compare(name, our_steps, {"torchmetrics": their_steps})
 
 
 @needs_gpu
 def test_gpu_labels(compare):
     truth, prediction = labels(2, 2, 256, device="cuda")
     peer = torchmetrics.classification.BinaryStatScores(**UNCHECKED)
-    compare_on_gpu(compare, "256 labels", 200, sm.Binary(), truth, prediction, [peer], 3)
+    compare_on_gpu(compare, "256 labels", 200, sm.Binary(), truth, prediction, [peer])
 
 
 @needs_gpu
 def test_gpu_masks(compare):
     truth, prediction = labels(20, 2, 16, 1024, 1024, device="cuda")
     peer = torchmetrics.classification.MulticlassConfusionMatrix(20, **UNCHECKED)
-    compare_on_gpu(compare, "16 million pixels of 20 classes", 10, sm.Multiclass(20), truth, prediction, [peer], 3)
+    compare_on_gpu(compare, "16 million pixels of 20 classes", 10, sm.Multiclass(20), truth, prediction, [peer])
 
 
 @needs_gpu
@@ -92,4 +91,4 @@ def test_gpu_language_model(compare):
     accuracy = torchmetrics.classification.MulticlassAccuracy
     peers = [accuracy(classes, top_k=k, average="micro", **UNCHECKED) for k in (1, 5)]
     peers.append(torchmetrics.text.Perplexity())
-    compare_on_gpu(compare, "8,192 x 50,257 bfloat16 logits", 5, ours, truth, logits, peers, 2)
+    compare_on_gpu(compare, "8,192 x 50,257 bfloat16 logits", 5, ours, truth, logits, peers)

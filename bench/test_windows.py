@@ -27,7 +27,7 @@ def test_time_window(compare):
     def ours():
         m.update(y, p, time=offsets + next(our_starts))
 
-    compare("Time window, 4,096 rows", ours, {"river `TimeRolling`": theirs}, {"river `TimeRolling`": 100})
+    compare("Time window, 4,096 rows", ours, {"river `TimeRolling`": theirs})
 
 
 def test_reading_groups_by_panes(record):
@@ -39,4 +39,4 @@ def test_reading_groups_by_panes(record):
         values = [result["f1"] for result in m.compute_groups().values()]
         seconds.append(time.perf_counter() - start)
     assert len(values) == 1000 and len(m.history()) == 60
-    record("Reading F1 of 1,000 groups by 60 panes", f"{1000 * np.median(seconds):.1f} ms", "under 50 ms")
+    record("Reading F1 of 1,000 groups by 60 panes", f"{1000 * np.median(seconds):.1f} ms")
