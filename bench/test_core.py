@@ -115,8 +115,8 @@ def test_update_and_read(compare):
     compare('`update`, then `compute()["f1"]`, 256 rows', ours, peers)
 
 
-@pytest.mark.parametrize(("rows", "target"), [(65_536), (256, {})])
-def test_all_default_metrics(compare, rows, target):
+@pytest.mark.parametrize("rows", [65_536, 256])
+def test_all_default_metrics(compare, rows):
     y, p = binary_scores(rows)
     ty, tp = tensors(y, p.astype(np.float32))
     names = "Accuracy Precision Recall Specificity NegativePredictiveValue F1Score JaccardIndex MatthewsCorrCoef"
@@ -135,7 +135,7 @@ def test_all_default_metrics(compare, rows, target):
 
     m = sm.Binary("probabilities")
     work = f'`Binary("probabilities")`, all defaults, {rows:,} rows'
-    compare(work, lambda: m.update(y, p), {"torchmetrics": on_each_thread_count(theirs)}, target, rounds=7)
+    compare(work, lambda: m.update(y, p), {"torchmetrics": on_each_thread_count(theirs)}, rounds=7)
 
 
 def _logits():
