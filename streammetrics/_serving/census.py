@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from streammetrics._errors import MergeError
-from streammetrics._inputs.keys import Key, Label
+from streammetrics._inputs.keys import Key, Label, key_from_json
 from streammetrics._inputs.rules import MOST_LEARNED_LABELS
 from streammetrics._storage.container import damage_as_format_error
 from streammetrics._tasks.interface import Outline
@@ -49,8 +49,4 @@ class Census(NamedTuple):
     def from_bytes(cls, data: bytes) -> Self:
         with damage_as_format_error():
             keys, panes, labels = json.loads(data)
-            return cls(dict(zip(map(_tuples, keys), panes, strict=True)), labels)
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if type(value) is list else value
+            return cls(dict(zip(map(key_from_json, keys), panes, strict=True)), labels)

@@ -12,8 +12,8 @@ from streammetrics._cli.logs.block import LONGEST_RECORD, Block
 from streammetrics._cli.logs.nested import as_texts
 from streammetrics._cli.values.cells import LogColumn
 from streammetrics._cli.values.keys import id_text
-from streammetrics._cli.values.lists import flattened, items_of, lengths_of
-from streammetrics._cli.values.numbers import SUM_TOLERANCE, as_lists
+from streammetrics._cli.values.lists import as_lists, flattened, items_of, lengths_of
+from streammetrics._cli.values.numbers import SUM_TOLERANCE
 from streammetrics._errors import brief
 
 _LIST, _LIST_OF_LISTS, _LIST_OF_ONE = r"^\s*\[", r"^\s*\[\s*\[", r"^\s*\[\s*[^\s,;]+\s*\]\s*$"

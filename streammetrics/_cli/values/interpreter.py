@@ -19,8 +19,8 @@ from streammetrics._cli.values.cells import MISSING_WORDS, LogColumn, distinct
 from streammetrics._cli.values.keys import read_groups, read_ids
 from streammetrics._cli.values.label_sets import members, read_sets
 from streammetrics._cli.values.labels import LabelReader, as_label
-from streammetrics._cli.values.lists import flattened
-from streammetrics._cli.values.numbers import MOST_CLASSES, SUM_TOLERANCE, NumberReader, as_lists, holds_lists
+from streammetrics._cli.values.lists import as_lists, flattened, holds_lists
+from streammetrics._cli.values.numbers import MOST_CLASSES, SUM_TOLERANCE, NumberReader
 from streammetrics._cli.values.times import Times
 from streammetrics._errors import brief
 from streammetrics._inputs.clusters import cluster_numbers

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics._cli.logs.nested import as_texts, opened
+from streammetrics._cli.values.cells import LogColumn
 
 _LONGEST_LITERAL = 1 << 16
 
@@ -57,3 +58,19 @@ def lengths_of(lists: pl.Series) -> np.ndarray:
 
 def flattened(lists: pl.Series) -> pl.Series:
     return lists.explode(empty_as_null=False, keep_nulls=False)
+
+
+def holds_lists(cells: LogColumn) -> bool:
+    if isinstance(cells.raw.dtype, pl.List | pl.Array):
+        return True
+    return cells.raw.dtype == pl.String and bool(cells.raw.head(100).str.contains(r"^\s*\[").any())
+
+
+def as_lists(cells: LogColumn) -> pl.Series:
+    """Lists of scores as Parquet holds them, or written as "[0.1, 0.9]" or, by numpy, as "[0.1 0.9]"."""
+    if isinstance(cells.raw.dtype, pl.List | pl.Array) and cells.raw.dtype.inner.is_numeric():
+        return cells.raw.cast(pl.List(pl.Float64))
+    inside = cells.text().str.strip_chars("[]() \t\n")
+    if inside.str.contains(",", literal=True).all():
+        return inside.str.split(",")
+    return inside.str.extract_all(r"[^\s,;]+")

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from streammetrics._cli.values.cells import LogColumn
+from streammetrics._cli.values.lists import as_lists
 
 MOST_CLASSES = 1 << 18
 #: Allows for probabilities that were rounded to two places.
@@ -98,19 +99,3 @@ def _read_with(text: pl.Series, mark: str) -> pl.Series:
     other = "," if mark == "." else r"\."
     bare = text.str.replace_all(f"{other}|{_THOUSANDS}", "").str.replace(",", ".", literal=True)
     return bare.cast(pl.Float64, strict=False).set(~text.str.contains(_spelling(mark)).fill_null(False), None)
-
-
-def holds_lists(cells: LogColumn) -> bool:
-    if isinstance(cells.raw.dtype, pl.List | pl.Array):
-        return True
-    return cells.raw.dtype == pl.String and bool(cells.raw.head(100).str.contains(r"^\s*\[").any())
-
-
-def as_lists(cells: LogColumn) -> pl.Series:
-    """Lists as Parquet holds them, or written as "[0.1, 0.9]" or, by numpy, as "[0.1 0.9]"."""
-    if isinstance(cells.raw.dtype, pl.List | pl.Array) and cells.raw.dtype.inner.is_numeric():
-        return cells.raw.cast(pl.List(pl.Float64))
-    inside = cells.text().str.strip_chars("[]() \t\n")
-    if inside.str.contains(",", literal=True).all():
-        return inside.str.split(",")
-    return inside.str.extract_all(r"[^\s,;]+")
