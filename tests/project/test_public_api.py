@@ -84,6 +84,8 @@ def still_works(pinned, present):
     kept = described[0].items() <= described[1].items() and all(
         described[1][k] for k in described[1].keys() - described[0]
     )
+    while len(new.args) > len(old.args) and new.defaults and not old.vararg:
+        del new.args[-1], new.defaults[-1]
     old.kwonlyargs = new.kwonlyargs = old.kw_defaults = new.kw_defaults = []
     return kept and ast.dump(old) == ast.dump(new)
 
@@ -94,9 +96,11 @@ def test_every_public_name_is_pinned_and_every_pinned_one_still_works():
     assert not [line for line in set(pinned) - set(present) if not any(still_works(line, now) for now in present)]
 
 
-@pytest.mark.parametrize("now", ["f(a, *, b=2)", "f(a, *, b=1, c)", "f(x, *, b=1)", "f(a)", "g(a, *, b=1)"])
+@pytest.mark.parametrize(
+    "now", ["f(a, *, b=2)", "f(a, *, b=1, c)", "f(x, *, b=1)", "f(a)", "f(a, c, *, b=1)", "g(a, *, b=1)"]
+)
 def test_a_break_is_noticed(now):
-    assert still_works("f(a, *, b=1)", "f(a, *, c=0, b=1)") and not still_works("f(a, *, b=1)", now)
+    assert still_works("f(a, *, b=1)", "f(a, d=0, *, c=0, b=1)") and not still_works("f(a, *, b=1)", now)
 
 
 def test_the_package_shows_nothing_else():
