@@ -28,6 +28,7 @@ from streammetrics._errors import FormatError, InputError, brief
 from streammetrics._metrics.drift import ESTIMATED
 from streammetrics._serving.reading import is_store
 from streammetrics._storage.container import MAGIC
+from streammetrics._tasks.interface import task_of
 
 #: A reference's labelled rows, and its predictions alone. It has one or both.
 _Parts: TypeAlias = tuple[sm.Accumulator | None, sm.Accumulator | None]
@@ -101,7 +102,9 @@ def _is_saved(path: str) -> bool:
 
 def _load(path: str, job: Job) -> _Parts:
     saved = read_saved(Path(path).read_bytes()).main
-    if not isinstance(saved, sm.Summary) or not (job.predicts_a_number or job.profile.two_sided):
+    task = task_of(saved)
+    of_values = len(task.inputs) == 1 and not hasattr(task.settings, "reference")
+    if not of_values or not (job.predicts_a_number or job.profile.two_sided):
         return saved, None
     if not job.predicts_a_number:
         raise InputError("it holds a Summary, which is a reference for scores: add --input probabilities or logits")
