@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from streammetrics._declarations.metric import Snapshot
-from streammetrics._formulas.intervals import normal_quantile
+from streammetrics._declarations.metric import Interval, Snapshot
+from streammetrics._formulas.intervals import alike_by_chance, normal_quantile, student_quantile
 from streammetrics._inference.single import method_of
 
 #: The measure of variation remembers about this many panes.
@@ -64,6 +64,22 @@ def standard_error(s: Snapshot, key: str, direction: int, quantile: float) -> fl
     return abs(end - s.value(key)) / quantile
 
 
+def _is_roughly_past(value: float, limit: float, limits: Interval, rows: float, chance: float) -> bool:
+    """For a metric that has no interval, such as R², a correlation or a variance.
+
+    For normal values, the logarithm of their distance from the end of their range has a standard error of at most
+    2 / √n. Of a metric whose range has no end, nothing is known, so it is taken as it is.
+    """
+    end = limits[1] if math.isfinite(limits[1]) else limits[0]
+    if math.isinf(end):
+        return True
+    near, far = sorted((abs(value - end), abs(limit - end)))
+    if not near:
+        return not alike_by_chance(value, 0.0, rows)
+    quantile = student_quantile(1 - 2 * max(chance, 1e-15), max(rows - 1, 1))
+    return math.log(far / near) >= 2 * quantile / math.sqrt(rows)
+
+
 def is_past(
     s: Snapshot, key: str, limit: float, direction: int, chance: float, variation: Variation, limit_error: float = 0.0
 ) -> bool:
@@ -76,10 +92,11 @@ def is_past(
     if metric.extreme or math.isinf(value) or not metric.limits[0] <= limit <= metric.limits[1]:
         return True
     if method_of(s, key) is None:  # the panes may still tell how much it varies
-        known = variation.count >= _FEWEST_PANES
-        return not known or gap >= quantile * math.sqrt(variation.beside(variation.mean) / rows + limit_error**2)
+        if variation.count < _FEWEST_PANES:
+            return _is_roughly_past(value, limit, metric.limits, rows, chance)
+        return gap >= quantile * math.sqrt(variation.beside(variation.mean) / rows + limit_error**2)
     error, (lowest, highest) = standard_error(s, key, -direction, quantile), metric.limits
-    if not math.isfinite(error + limit_error):
+    if not math.isfinite(error + limit_error) or alike_by_chance(value, error, rows):
         return False
     if not (math.isfinite(span := highest - lowest) and lowest < limit < highest and error):
         return gap >= quantile * math.sqrt(variation.beside(error * error * rows) / rows + limit_error**2)

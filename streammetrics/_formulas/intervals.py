@@ -8,6 +8,13 @@ import math
 from streammetrics._declarations.metric import Interval
 
 UNDEFINED = (math.nan, math.nan)
+#: So many rows fall on one side of their median once in a billion samples.
+_FEWEST_ALIKE = 30
+
+
+def alike_by_chance(value: float, error: float, size: float) -> bool:
+    """Whether a standard error is 0, to rounding, on so few rows that others may well differ from them."""
+    return size < _FEWEST_ALIKE and error <= 1e-6 * abs(value)
 
 
 def normal_quantile(level: float) -> float:
@@ -81,12 +88,16 @@ def of_mean(mean: float, variance: float, size: float, level: float) -> Interval
 
 
 def of_signed(mean: float, mean_square: float, size: float, level: float) -> Interval:
-    return of_mean(mean, mean_square - mean * mean, size, level)
+    """Student's interval, for values of which nothing is known in advance."""
+    variance = max(mean_square - mean * mean, 0.0)
+    if alike_by_chance(mean, math.sqrt(variance), size):
+        return -math.inf, math.inf
+    return of_mean(mean, variance, size, level)
 
 
 def of_loss(mean: float, mean_square: float, size: float, level: float) -> Interval:
     """Student's interval on the log scale, which suits a skewed value that is never negative."""
-    low, high = of_signed(mean, mean_square, size, level)
+    low, high = of_mean(mean, mean_square - mean * mean, size, level)
     if not math.isfinite(high) or mean == 0:
         return (0.0 if low < 0 else low), high
     stretch = math.exp(min((high - mean) / mean, 700.0))

@@ -68,6 +68,30 @@ def test_a_few_rows_fire_only_if_they_are_overwhelming():
     assert alerts.check(m) == []
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 20])
+def test_small_healthy_groups_stay_quiet_whatever_the_metric(size):
+    rng, groups = np.random.default_rng(0), np.arange(100 * size) // size
+    y, (labels, scores) = rng.normal(size=len(groups)), scored(len(groups))
+    miss = sm.RowMean("miss", lambda y, p: y != (p >= 0.5))
+    watched = [
+        (sm.Regression(), (y, y + rng.normal(size=len(y)) / 2), ["r2<0.7", "pearson<0.85"]),
+        (sm.Regression(), (y.round(), np.zeros(len(y))), ["mae>0.9", "bias>0.1"]),
+        (sm.Summary(), (y,), ["std>1.05", "std<0.95"]),
+        (sm.Binary("probabilities", metrics=miss), (labels, scores), ["miss>0.3"]),
+        (sm.Drift(sm.Binary("probabilities").evaluate(*scored(2000))), (scores,), ["psi>0.25", "jensen_shannon>0.2"]),
+    ]
+    for m, data, rules in watched:
+        assert sm.Alerts(rules).check(filled(m, *data, group=groups)) == []
+
+
+def test_a_plain_breach_fires_at_once_without_an_interval_or_any_spread():
+    y = np.random.default_rng(0).normal(size=200)
+    rules = ["r2<0.7", "pearson<0.9"]
+    assert [change.rule for change in sm.Alerts(rules).check(filled(sm.Regression(), y, y[::-1]))] == rules
+    rules = ["mean>1", "std<0.1", "sum>79"]
+    assert [change.rule for change in sm.Alerts(rules).check(filled(sm.Summary(), [2] * 40))] == rules
+
+
 def test_a_dead_service_has_no_data_and_does_not_recover(monkeypatch):
     now = [1.8e9]
     monkeypatch.setattr(time, "time", lambda: now[0])
