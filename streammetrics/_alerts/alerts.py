@@ -140,7 +140,7 @@ class Alerts:
         verdicts: list[Alert | None] = []
         for rule, (name, key) in places.items():
             look, whole = looks[name], looks[name].spans[0]
-            counts = {"skipped": look.skipped, "late": look.late, "pending": 0, **occasion.counts}
+            counts = {"skipped": whole[None].skipped, "late": whole[None].late, "pending": 0, **occasion.counts}
             gone = [group for standing, group in self._standing if standing == rule]
             for group in dict.fromkeys([None] if key in counts else [*whole, *gone, *self._groups]):
                 if key in COUNTS:
@@ -377,7 +377,7 @@ def _references(rule: AlertRule, scopes: Scopes | None) -> tuple[str, Scopes]:
         wider = task.with_settings(task.settings, [*task.asked.values(), name])
         task = wider if wider.needs == task.needs else task
     key = _key(task, name)
-    scopes = {group: Snapshot(task, s.labels, s.bundle, s.slot, s.group) for group, s in scopes.items()}
+    scopes = {group: s.variant(s.bundle, s.slot, task) for group, s in scopes.items()}
     if math.isnan(scopes[None].value(key)):
         raise InputError(f"the reference has no value of {key!r} for the rule {str(rule)!r}: it has too few rows")
     return key, {group: s for group, s in scopes.items() if not math.isnan(s.value(key))}

@@ -29,15 +29,13 @@ class Look(NamedTuple):
     #: Oldest first, or None if there are no panes.
     new_panes: list[Scopes] | None = None
     last_complete: int | None = None
-    skipped: int = 0
-    late: int = 0
     #: How many independent tests this look is worth, at most.
     tests: float = 1.0
 
 
 def look_of(whole: Result, groups: Mapping[Any, Result]) -> Look:
     scopes = {None: snapshot_of(whole)} | {key: snapshot_of(each) for key, each in groups.items() if key is not None}
-    return Look([scopes], skipped=whole.skipped, late=whole.late)
+    return Look([scopes])
 
 
 def look_at(accumulator: Accumulator, keys: Collection[str], last_seen: int | None, ungrouped: Key = None) -> Look:
@@ -45,7 +43,7 @@ def look_at(accumulator: Accumulator, keys: Collection[str], last_seen: int | No
     with reading_panes(accumulator, keys, ungrouped) as reader:
         whole, panes = reader.scopes(), reader.panes()
         if panes is None:
-            return Look([whole], None, None, reader.skipped, reader.late)
+            return Look([whole])
         complete = panes[:-1]
         restarted = last_seen is None or (panes and last_seen > panes[-1])
         new = [pane for pane in complete if restarted or pane > last_seen][-_MOST_NEW_PANES:]  # type: ignore[operator]
@@ -56,7 +54,5 @@ def look_at(accumulator: Accumulator, keys: Collection[str], last_seen: int | No
             [whole, *(reader.scopes(range(panes[-length], panes[-1] + 1)) for length in lengths)],
             [reader.scopes(range(pane, pane + 1)) for pane in new],
             complete[-1] if complete else last_seen,
-            reader.skipped,
-            reader.late,
             sum(min(1.0, _RENEWALS * max(len(new), 1) / max(length, 1)) for length in (len(panes), *lengths)),
         )

@@ -115,6 +115,14 @@ def find(task: Task, available: Catalogue, name: str) -> Metric | None:
     return family.make(number)._replace(opt_in=True) if family and family.allows(number) else None
 
 
+def unlisted(task: Task, name: str) -> Metric | None:
+    """A metric that the task's statistics can give, whether or not it was asked for."""
+    metric = find(task, task.catalogue(), name)
+    if metric is None or (metric.extreme and isinstance(task.settings.window, Decay)):
+        return None
+    return metric if {need.name for need in metric.needs} <= task.needs else None
+
+
 def _family_of(task: Task, name: str) -> tuple[Family | None, float]:
     for family in task.families():
         if found := re.fullmatch(family.pattern.format(NUMBER), name):

@@ -56,11 +56,14 @@ class Need(NamedTuple):
 class Snapshot:
     """One slot of statistics that will not change again."""
 
-    __slots__ = ("bundle", "group", "labels", "memo", "settings", "slot", "task", "totals")
+    __slots__ = ("bundle", "group", "labels", "late", "memo", "settings", "skipped", "slot", "task", "totals")
 
-    def __init__(self, task: Task, labels: Sequence[Label], bundle: Bundle, slot: int, group: Key = None) -> None:
+    def __init__(
+        self, task: Task, labels: Sequence[Label], bundle: Bundle, slot: int,
+        group: Key = None, skipped: int = 0, late: int = 0,
+    ) -> None:  # fmt: skip
         self.task, self.settings, self.labels, self.bundle, self.slot = task, task.settings, labels, bundle, slot
-        self.group = group
+        self.group, self.skipped, self.late = group, skipped, late
         self.totals = bundle.base.totals(slot)
         self.memo: dict[Any, Any] = {}
 
@@ -72,6 +75,10 @@ class Snapshot:
 
     def read(self, name: str) -> Any:
         return self[name].read(self.slot)
+
+    def variant(self, bundle: Bundle, slot: int, task: Task | None = None) -> Snapshot:
+        """Of the same rows, but with other statistics, or with another task's metrics."""
+        return Snapshot(task or self.task, self.labels, bundle, slot, self.group, self.skipped, self.late)
 
     def alone(self) -> Bundle:
         """A copy of its statistics as they are kept, in one slot."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from streammetrics._declarations.metric import Interval, Metric, Snapshot
 from streammetrics._errors import InputError
-from streammetrics._formulas.intervals import UNDEFINED, student_quantile, wilson_at
+from streammetrics._formulas.intervals import UNDEFINED, alike_by_chance, student_quantile, wilson_at
 from streammetrics._inference import variants
 from streammetrics._settings.checks import real
 
@@ -48,7 +48,7 @@ def method_of(s: Snapshot, key: str) -> Method | None:
             return None
         if not s.totals.weight > 0:
             return lambda level: UNDEFINED
-        s.memo[method_of, key] = _from_parts(s, key) if s.settings.replicates else independent_method(s, key)
+        s.memo[method_of, key] = _from_parts(s, key) if s.bundle.in_parts else independent_method(s, key)
     return s.memo[method_of, key]
 
 
@@ -60,9 +60,11 @@ def independent_method(s: Snapshot, key: str) -> Method | None:
     if (found := variants.redrawn(s, key)) is None:
         return None
     name, (centre, values) = found
-    values, rows = values[np.isfinite(values)], s.totals.effective_rows
-    if not math.isfinite(value) or len(values) < 2:
+    defined, rows = np.isfinite(values), s.totals.effective_rows
+    if not math.isfinite(value) or len(values := values[defined]) < 2:
         return lambda level: UNDEFINED
+    if defined.mean() < 0.9 and math.inf in map(abs, metric.limits):  # such as a ratio to a count that may well be 0
+        return lambda level: metric.limits
     variance, bias = float(np.var(values)) * s.task.design_effect(s, name), float(values.mean()) - centre
 
     def method(level: float) -> Interval:
@@ -70,7 +72,7 @@ def independent_method(s: Snapshot, key: str) -> Method | None:
         low, high = on_scale(metric, value, variance, quantile, rows, centre)
         # A largest gap, or a sum of absolute gaps, is pushed up by noise alone. The variants show about half of that.
         low, high = low - 2 * max(bias, 0.0), high - 2 * min(bias, 0.0)
-        return _holding_bounds(s, key, (max(low, metric.limits[0]), min(high, metric.limits[1])))
+        return _widened(s, key, (max(low, metric.limits[0]), min(high, metric.limits[1])))
 
     return method
 
@@ -96,7 +98,7 @@ def _from_parts(s: Snapshot, key: str) -> Method:
         if independent is not None:
             least = independent(level)
             low, high = np.fmin(low, least[0]), np.fmax(high, least[1])
-        return _holding_bounds(s, key, (low, high))
+        return _widened(s, key, (low, high))
 
     return method
 
@@ -125,8 +127,10 @@ def on_scale(
     return max(value - half, lowest), min(value + half, highest)
 
 
-def _holding_bounds(s: Snapshot, key: str, interval: Interval) -> Interval:
-    """A blurred sketch must not pass for a sure one."""
+def _widened(s: Snapshot, key: str, interval: Interval) -> Interval:
+    """Neither a few rows that are alike nor a blurred sketch must pass for sure."""
+    if alike_by_chance(s.value(key), (interval[1] - interval[0]) / 2, s.totals.effective_rows):
+        return s.task.metrics[key].limits
     bounds = s.task.metrics[key].bounds
     if bounds is None or s.is_exact() or math.isnan(interval[0]):
         return interval

@@ -31,15 +31,23 @@ class Spread(NamedTuple):
             return Spread(self.centre - other.centre, self.values - other.values)
 
 
+def _value_or_nan(variant: Snapshot, key: str) -> float:
+    """A user's function may fail on counts that no row gave it, as `math.log` does on 0."""
+    try:
+        return variant.value(key)
+    except (ArithmeticError, ValueError):
+        return math.nan
+
+
 def _spread(variants: list[Snapshot], key: str) -> Spread:
     with np.errstate(all="ignore"):
-        centre, *values = (variant.value(key) for variant in variants)
+        centre, *values = (_value_or_nan(variant, key) for variant in variants)
     return Spread(centre, np.array(values))
 
 
 def _variants(s: Snapshot, members: dict[str, Any], count: int) -> list[Snapshot]:
     bundle = Bundle(members, count)
-    return [Snapshot(s.task, s.labels, bundle, slot, s.group) for slot in range(count)]
+    return [s.variant(bundle, slot) for slot in range(count)]
 
 
 @once
@@ -121,7 +129,7 @@ class _Fixed:
 def statistics_read(s: Snapshot, key: str) -> set[str]:
     members = _Watched(s.bundle.members)
     members.read = set()
-    watched = Snapshot(s.task, s.labels, Bundle(members, s.bundle.slots), s.slot, s.group)
+    watched = s.variant(Bundle(members, s.bundle.slots), s.slot)
     members.read.clear()
     watched.value(key)
     return members.read

@@ -14,7 +14,7 @@ from streammetrics._errors import InputError, bad_row, brief
 from streammetrics._formulas import intervals
 from streammetrics._inputs.containers import as_array
 from streammetrics._inputs.rules import LARGEST
-from streammetrics._results.result import Result
+from streammetrics._results.result import OpenResult, Result
 from streammetrics._statistics.sums import Sums
 
 #: The interval of a mean, from it, the mean square, the effective number of rows and the level.
@@ -25,7 +25,7 @@ def derived(function: Callable[[Result], Any], **options: Any) -> Metric:
     def value(s: Snapshot) -> float:
         try:
             with np.errstate(divide="ignore", invalid="ignore"):
-                return function(Result(s))
+                return function(OpenResult(s))
         except ZeroDivisionError:  # undefined, as a precision without predictions is
             return np.nan
 
@@ -62,7 +62,8 @@ def row_mean(name: str, recipe: Recipe, signed: bool = False, method: OfMean | N
 class Derived(UserMetric):
     """A metric that is a function of the `Result`, such as `lambda r: (5 * r.fn + r.fp) / r.weight`.
 
-    List it in `metrics=`, beside any metrics that it reads. A division by zero gives NaN.
+    List it in `metrics=`, beside any metric that it reads and that has a statistic of its own, such as `roc_auc`.
+    A division by zero gives NaN.
     `higher_is_better` lets comparisons and reports say which way is good.
     """
 
@@ -71,7 +72,10 @@ class Derived(UserMetric):
 
     def _declare(self) -> Metric | None:
         def number(result: Result) -> float:
-            value = self.function(result)
+            try:
+                value = self.function(result)
+            except KeyError as error:  # which `get` would take to mean that there is no such metric
+                raise InputError(f"the function of {self.name!r} raised KeyError: {error}") from error
             if not isinstance(value, numbers.Real | np.bool_) and getattr(value, "shape", None) != ():
                 raise InputError(f"the function of {self.name!r} must give one number, not {brief(value)}")
             return float(value)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from streammetrics._declarations.catalogue import ALIASES, UserMetric, why_absent
+from streammetrics._declarations.catalogue import ALIASES, UserMetric, unlisted, why_absent
 from streammetrics._declarations.metric import SHARE, Metric, Snapshot
 from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError
@@ -40,10 +40,10 @@ class Result(Tabular, Mapping[str, float]):
     """
 
     __module__ = "streammetrics"
-    __slots__ = ("_late", "_metrics", "_skipped", "_snapshot")
+    __slots__ = ("_metrics", "_snapshot")
 
-    def __init__(self, snapshot: Snapshot, skipped: int = 0, late: int = 0) -> None:
-        self._snapshot, self._metrics, self._skipped, self._late = snapshot, snapshot.task.metrics, skipped, late
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._metrics = snapshot, snapshot.task.metrics
 
     def __getitem__(self, key: str) -> float:
         s, name = self._snapshot, ALIASES.get(key, key)
@@ -83,12 +83,12 @@ class Result(Tabular, Mapping[str, float]):
     @property
     def skipped(self) -> int:
         """Rows dropped for a missing value since the last reset. It is not split by group or pane."""
-        return self._skipped
+        return self._snapshot.skipped
 
     @property
     def late(self) -> int:
         """Rows that were already outside the window on arrival, counted as `skipped` is."""
-        return self._late
+        return self._snapshot.late
 
     @property
     def labels(self) -> tuple[Label, ...]:
@@ -191,7 +191,7 @@ class Result(Tabular, Mapping[str, float]):
 
     def at_threshold(self, threshold: float) -> Result:
         """The result at another threshold. One that would cut a bin moves down to its edge: see `.threshold`."""
-        return Result(thresholds.at_threshold(self._snapshot, threshold), self._skipped, self._late)
+        return type(self)(thresholds.at_threshold(self._snapshot, threshold))
 
     def _caveats(self, keys: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(filter(None, (self._metrics[key].caveat for key in keys))))
@@ -233,7 +233,7 @@ class Result(Tabular, Mapping[str, float]):
 
     def _tables(self) -> list[TextTable]:
         s = self._snapshot
-        notes = {"rows": self.count, "skipped": self._skipped, "late": self._late}
+        notes = {"rows": self.count, "skipped": s.skipped, "late": s.late}
         note = ", ".join(f"{count:,} {name}" for name, count in notes.items() if count or name == "rows")
         note = "\n".join([note, *self._caveats(self)])
         tables = [TextTable(("metric", "value"), [(key, self._shown(key)) for key in self], note)]
@@ -247,7 +247,7 @@ class Result(Tabular, Mapping[str, float]):
 
     def __getstate__(self) -> Any:
         s = self._snapshot
-        header = {"kind": "result", "settings": s.settings.to_json(), "skipped": self._skipped, "late": self._late}
+        header = {"kind": "result", "settings": s.settings.to_json(), "skipped": s.skipped, "late": s.late}
         learned = {"learned_labels": list(s.labels)} if s.task.learns_labels else {}
         header |= {} if s.group is None or version_for(s.settings) == 1 else {"group": key_to_json(s.group)}
         data = container.pack(header | learned, s.alone().dump(), version_for(s.settings))
@@ -260,12 +260,20 @@ class Result(Tabular, Mapping[str, float]):
         labels, template = header.get("learned_labels", task.settings.classes), task.template
         if task.learns_labels:
             template = template.renumbered(np.arange(0), len(labels))
-        Result.__init__(
-            self,
-            Snapshot(task, labels, template.restored(arrays, 1).whole(), 0, key_from_json(header.get("group"))),
-            header["skipped"],
-            header["late"],
-        )
+        bundle, group = template.restored(arrays, 1).whole(), key_from_json(header.get("group"))
+        Result.__init__(self, Snapshot(task, labels, bundle, 0, group, header["skipped"], header["late"]))
+
+
+class OpenResult(Result):
+    """What a metric's function is given. It also has any key that was not asked for but needs no more statistics."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: str) -> float:
+        s = self._snapshot
+        if key in self or not (metric := unlisted(s.task, ALIASES.get(key, key))):
+            return super().__getitem__(key)
+        return float(metric.value(s)) if s.totals.weight > 0 else math.nan
 
 
 def snapshot_of(result: Result) -> Snapshot:

@@ -113,14 +113,18 @@ def _with_goal(s: Snapshot, goal: Any) -> tuple[Task, Metric, bool]:
     return task, metric, own
 
 
+def _with_own_counts(s: Snapshot) -> Bundle:
+    """Its statistics, with counts that may be changed. The others are not copied, and may be an interval's variants."""
+    return Bundle({**s.bundle.members, "base": s["base"].copy()}, s.bundle.slots)
+
+
 def _at_outcomes(s: Snapshot, task: Task, metric: Metric) -> Callable[[float, Any], float]:
     """Gives the metric for a threshold and its counts, a hundred times as quickly as `at_threshold` would."""
-    members = s.alone().whole().members
+    bundle = _with_own_counts(s)
 
     def value(threshold: float, outcomes: Any) -> float:
-        counts = members["base"].copy()
-        _set_cells(counts, 0, np.reshape(outcomes, (2, 2)))
-        there = Snapshot(task, s.labels, Bundle(members | {"base": counts}, 1), 0, s.group)
+        _set_cells(bundle.members["base"], s.slot, np.reshape(outcomes, (2, 2)))
+        there = s.variant(bundle, s.slot, task)
         there.settings = task.settings.replace(threshold=float(threshold))
         return float(metric.value(there))
 
@@ -144,18 +148,19 @@ def at_threshold(s: Snapshot, threshold: float) -> Snapshot:
         threshold_for(s.settings.input, checked)
     if checked == s.settings.threshold:
         return s
-    edge, bundle = bins.split(checked)[1], s.alone()
-    if parts := s.settings.replicates:  # from their coarser sketches, which is near enough for a variance
-        for part in range(parts):
+    edge = bins.split(checked)[1]
+    bundle, slot = (s.alone(), 0) if s.bundle.in_parts else (_with_own_counts(s), s.slot)
+    if s.bundle.in_parts:  # from their coarser sketches, which is near enough for a variance
+        for part in range(bundle.members["base"].parts):
             _recount(bundle.members["base"].inner, part, bundle.members["sketch" + BESIDE].inner.bins(part), edge)
     bundle = bundle.whole()
-    _recount(bundle.members["base"], 0, bins, checked)
+    _recount(bundle.members["base"], slot, bins, checked)
     settings, metrics = s.settings.replace(threshold=edge), list(s.task.asked.values())
     task = s.task.with_settings(settings, metrics)
     if all(metric.needs for metric in task.metrics.values()):  # none of them would show the threshold
         of_counts = [name for name, metric in task.catalogue().items() if not (metric.needs or metric.opt_in)]
         task = s.task.with_settings(settings, [*of_counts, *metrics])
-    return Snapshot(task, s.labels, bundle, 0)
+    return s.variant(bundle, slot, task)
 
 
 def _recount(counts: BinaryCounts, slot: int, bins: Bins, threshold: float) -> None:

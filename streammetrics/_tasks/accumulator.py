@@ -121,7 +121,7 @@ class Accumulator:
         intake.add_one((y_true, y_pred), sample_weight, group, time, cluster)
 
     def _result(self, gathered: Gathered, slot: int = 0, skipped: int = 0, late: int = 0, group: Key = None) -> Any:
-        return Result(Snapshot(self._task, gathered.labels, gathered.bundle, slot, group), skipped, late)
+        return Result(Snapshot(self._task, gathered.labels, gathered.bundle, slot, group, skipped, late))
 
     def compute(self, *, reset: bool = False, now: Any = None) -> Result:
         """The metrics over all groups. `reset=True` also clears, in the same step, so no row is lost.

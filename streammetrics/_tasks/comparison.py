@@ -168,8 +168,9 @@ class Comparison(Accumulator):
     def _result(self, gathered: Gathered, slot: int = 0, skipped: int = 0, late: int = 0, group: Key = None) -> Any:
         assert isinstance(self._task, ComparisonTask)
         single, names = self._task.single, list(self._task.single.template.members)
-        a, b = (Snapshot(single, gathered.labels, gathered.bundle.view(names, p), slot, group) for p in ("", _B))
-        return Differences(Result(a, skipped, late), Result(b, skipped, late), paired, Standard())
+        bundles = (gathered.bundle.view(names, prefix) for prefix in ("", _B))
+        a, b = (Result(Snapshot(single, gathered.labels, each, slot, group, skipped, late)) for each in bundles)
+        return Differences(a, b, paired, Standard())
 
     def _described(self) -> list[str]:
         assert isinstance(self._task, ComparisonTask)

@@ -111,7 +111,7 @@ class PaneReader:
     """Reads some statistics of a state that does not change meanwhile."""
 
     def __init__(self, task: Task, state: State, statistics: list[str], ungrouped: Key) -> None:
-        self._task, self.skipped, self.late, self._ungrouped = task, state.skipped, state.late, ungrouped
+        self._task, self._left_out, self._ungrouped = task, (state.skipped, state.late), ungrouped
         self._state = state.only(statistics)
 
     def panes(self) -> list[int] | None:
@@ -121,7 +121,7 @@ class PaneReader:
     def scopes(self, panes: range | None = None, groups: list[Key] | None = None) -> dict[Key, Snapshot]:
         """Of these panes or else of all: a snapshot of all rows under None, and one of these groups or else of each."""
         whole = self._state.pool("all", panes=panes).readable()
-        scopes: dict[Key, Snapshot] = {None: Snapshot(self._task, whole.labels, whole.bundle, 0)}
+        scopes: dict[Key, Snapshot] = {None: Snapshot(self._task, whole.labels, whole.bundle, 0, None, *self._left_out)}
         if len(self._state.groups) > 1:
             keys, bundle, labels = self._state.pool("group", groups=groups, panes=panes).readable()
             for slot, key in enumerate(keys):

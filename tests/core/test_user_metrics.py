@@ -1,6 +1,7 @@
 """`Derived` and `RowMean` are metrics like any other."""
 
 import copy
+import math
 import pickle
 
 import numpy as np
@@ -130,3 +131,50 @@ def test_a_checkpoint_loads_where_metrics_need_no_new_statistic(window):
     assert dict(new.compute()) == {"recall": 0, "ks": 1, "cost": 3}
     with pytest.raises(sm.MergeError, match="brier"):
         old.load_state_dict(new.state_dict())
+
+
+def test_a_derived_sees_the_rows_that_were_left_out():
+    lost = sm.Derived("lost", lambda r: (r.skipped + r.late) / r.count)
+    m = sm.Binary(metrics=lost, nan_policy="omit", window=sm.TimeWindow("1m", clock="event"))
+    m.update([1] * 40 + [None] * 20 + [1] * 10, [1] * 70, time=[1e9] * 60 + [0] * 10)
+    assert m.compute()["lost"] == 0.75
+    assert [alert.value for alert in sm.Alerts("lost>0.1").check(m)] == [0.75]
+
+
+def test_a_derived_reads_any_key_that_the_statistics_give():
+    y, p = SCENARIOS["binary probabilities"].data(300)
+    full = sm.Binary("probabilities", metrics=["default", "f2"]).evaluate(y, p)
+    own = [sm.Derived("sum", lambda r: r["f2"] + r["sensitivity"]), sm.Derived("gini", lambda r: 2 * r["roc_auc"] - 1)]
+    r = sm.Binary("probabilities", metrics=own).evaluate(y, p)
+    assert r["sum"] == full["f2"] + full["recall"]
+    assert full.best_threshold(lambda r: r["f0.5"]) == full.best_threshold("f0.5")
+    with pytest.raises(sm.InputError, match=r"'gini'.*'roc_auc' is not kept"):
+        r.get("gini")
+
+
+def test_a_derived_at_another_threshold_has_an_interval():
+    y, p = SCENARIOS["binary probabilities"].data(300)
+    own = [
+        sm.Derived("there", lambda r: cost_of(r.at_threshold(0.3))),
+        sm.Derived("least", lambda r: cost_of(r.at_threshold(r.best_threshold(COST)))),
+        sm.Derived("sure", lambda r: r.confidence_interval("f1")[0]),
+    ]
+    r = sm.Binary("probabilities", metrics=["default", *own], replicates=8).evaluate(y, p)
+    plain = sm.Binary("probabilities", metrics=COST, threshold=0.3, replicates=8).evaluate(y, p)
+    assert r.confidence_interval("there") == pytest.approx(plain.confidence_interval("cost"), abs=0.02)
+    for key in ("least", "sure"):
+        low, high = r.confidence_interval(key)
+        assert low < r[key] < high
+
+
+@pytest.mark.parametrize("replicates", [None, 8])
+def test_a_metric_that_hangs_on_one_row_has_no_narrow_interval(replicates):
+    metrics = [sm.Derived("log_fp", lambda r: math.log(r.fp)), "positive_likelihood_ratio"]
+    r = sm.Binary(metrics=metrics, replicates=replicates).evaluate([1] * 50 + [0] * 50, [1] * 51 + [0] * 49)
+    assert [r.confidence_interval(key) for key in r] == [(-math.inf, math.inf), (0, math.inf)]
+
+
+def test_a_few_rows_that_are_alike_have_no_narrow_interval():
+    m = sm.Regression(metrics=OVER)
+    assert m.evaluate([0] * 3, [0.1] * 3).confidence_interval("overshoot") == (-math.inf, math.inf)
+    assert m.evaluate([0] * 300, [0.1] * 300).confidence_interval("overshoot") == pytest.approx((0.1, 0.1))
