@@ -10,22 +10,18 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from streammetrics._alerts.evidence import Variation, is_past, standard_error
-from streammetrics._alerts.looks import Look, Scopes, look_at, look_of
+from streammetrics._alerts.looks import Look
 from streammetrics._alerts.rules import COUNTS, AlertRule
-from streammetrics._declarations.catalogue import ALIASES, why_absent
+from streammetrics._alerts.sources import look_at_source, reference_for, source_for
 from streammetrics._declarations.metric import Snapshot
-from streammetrics._declarations.task import Task
-from streammetrics._errors import FormatError, InputError, brief
+from streammetrics._errors import FormatError, InputError
 from streammetrics._formulas.intervals import normal_quantile
 from streammetrics._inference.single import method_of
 from streammetrics._inputs.keys import Key, key_from_json, key_to_json
-from streammetrics._metrics.drift import ESTIMATED
-from streammetrics._results.result import Result
+from streammetrics._results.result import Result, snapshot_of
 from streammetrics._results.tables import as_text
-from streammetrics._settings.checks import real, several
+from streammetrics._settings.checks import probability, several
 from streammetrics._storage.container import damage_as_format_error
-from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.interface import task_of
 
 #: `false_alarm` is spread over this many looks.
 LOOKS = 10_000
@@ -96,11 +92,9 @@ class Alerts:
 
     def __init__(self, rules: str | Iterable[str], *, reference: Any = None, false_alarm: float = 0.05) -> None:
         self._rules = list(dict.fromkeys(map(AlertRule.parse, several(rules))))
-        if not 0 < real(false_alarm, "false_alarm", 0, 1) < 1:
-            raise InputError("false_alarm must lie strictly between 0 and 1, as in 0.05")
-        self._false_alarm, self._lock = float(false_alarm), threading.RLock()
-        scopes = None if reference is None else _look(reference, None).spans[0]
-        self._references = {rule: _references(rule, scopes) for rule in self._rules if rule.follows_reference}
+        self._false_alarm, self._lock = probability(false_alarm, "false_alarm", 0.05), threading.RLock()
+        scopes = None if reference is None else look_at_source(reference, None).spans[0]
+        self._references = {rule: reference_for(rule, scopes) for rule in self._rules if rule.follows_reference}
         self._standing: dict[tuple[AlertRule, Key], Alert] = {}
         #: By the source's name and the metric's, and by group.
         self._variations: dict[tuple[str, Key], Variation] = {}
@@ -125,10 +119,10 @@ class Alerts:
     def _verdicts(self, occasion: Occasion) -> list[Alert]:
         names = [rule.metric for rule in self._rules]
         looks = {
-            name: _look(source, names, self._last_panes.get(name), occasion.ungrouped)
+            name: look_at_source(source, names, self._last_panes.get(name), occasion.ungrouped)
             for name, source in occasion.sources.items()
         }
-        places = {rule: _place(looks, rule) for rule in self._rules}
+        places = {rule: source_for(looks, rule) for rule in self._rules}
         measured = {
             name: dict.fromkeys(key for place, key in places.values() if place == name and key not in COUNTS)
             for name in looks
@@ -285,6 +279,23 @@ class Alerts:
         with self._lock:
             self._standing, self._variations, self._last_panes = standing, variations, last_panes
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds no internal class, so that it opens in later releases."""
+        references = {
+            str(rule): (key, {group: Result(s) for group, s in scopes.items()})
+            for rule, (key, scopes) in self._references.items()
+        }
+        return type(self), ((),), (list(map(str, self._rules)), self._false_alarm, references, self.state_dict())
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        rules, self._false_alarm, references, learned = state
+        self._rules = list(map(AlertRule.parse, rules))
+        self._references = {
+            AlertRule.parse(rule): (key, {group: snapshot_of(result) for group, result in results.items()})
+            for rule, (key, results) in references.items()
+        }
+        self.load_state_dict(learned)
+
     def __repr__(self) -> str:
         return f"Alerts({list(map(str, self._rules))!r}, false_alarm={self._false_alarm:g})"
 
@@ -323,61 +334,3 @@ def alert_from_json(stored: Any) -> Alert:
     rule, group, state, metric, value, interval, limit, count = stored
     ends = interval and (float(interval[0]), float(interval[1]))
     return Alert(str(rule), key_from_json(group), str(state), str(metric), float(value), ends, float(limit), int(count))
-
-
-def _spelling(task: Task, name: str) -> str | None:
-    """A rule's metric as the task spells it. Only a user's own may have capitals."""
-    keys = (name, ALIASES.get(name.lower(), name.lower()))
-    return next((key for key in keys if key in task.metrics or key in COUNTS), None)
-
-
-def _key(task: Task, name: str) -> str:
-    if (key := _spelling(task, name)) is None:
-        raise InputError(f"a rule cannot be checked: {why_absent(task, ALIASES.get(name.lower(), name.lower()))}")
-    return key
-
-
-def _place(looks: Mapping[str, Look], rule: AlertRule) -> tuple[str, str]:
-    """The source that a rule goes to, and its key there. Of two with the metric, the one where a breach is bad."""
-    tasks = {name: look.spans[0][None].task for name, look in looks.items()}
-    keys = {name: key for name, task in tasks.items() if (key := _spelling(task, rule.metric))}
-    if not keys or rule.metric.lower() in COUNTS:
-        name = list(tasks)[-1 if rule.metric.lower() == "count" else 0]
-    else:
-        name = min(keys, key=lambda name: tasks[name].metrics[keys[name]].better * rule.direction)
-    return name, _key(tasks[name], rule.metric)
-
-
-def _look(source: Any, names: list[str] | None, last_pane: int | None = None, ungrouped: Key = None) -> Look:
-    """Without `names`, the whole window with every statistic."""
-    accumulator = source.snapshot() if hasattr(source, "snapshot") else source
-    if isinstance(accumulator, Look | Result):
-        return accumulator if isinstance(accumulator, Look) else look_of(accumulator, {})
-    if not isinstance(accumulator, Accumulator) or len(task_of(accumulator).inputs) > 2:
-        raise InputError(f"alerts take one model's accumulator, Shared or Result, not {brief(source)}")
-    if names is None:
-        return look_of(accumulator.compute(), accumulator.compute_groups())
-    keys = {key for name in names if (key := _spelling(task_of(accumulator), name)) and key not in COUNTS}
-    return look_at(accumulator, keys, last_pane, ungrouped)
-
-
-def _references(rule: AlertRule, scopes: Scopes | None) -> tuple[str, Scopes]:
-    """The reference's own key for a rule's metric, and the groups that have a value of it."""
-    if scopes is None:
-        raise InputError(f"the rule {str(rule)!r} needs reference=: an accumulator or a Result, say of validation")
-    task, name = scopes[None].task, rule.metric.lower()
-    if name in COUNTS:
-        if name != "count":
-            raise InputError(f"a reference has no {name!r} to follow. Give {str(rule)!r} a number")
-        return name, scopes
-    name = (
-        rule.metric if rule.metric in task.metrics else name if name in task.metrics else name.removeprefix(ESTIMATED)
-    )
-    if name not in task.metrics:  # it may still have the statistics
-        wider = task.with_settings(task.settings, [*task.asked.values(), name])
-        task = wider if wider.needs == task.needs else task
-    key = _key(task, name)
-    scopes = {group: s.variant(s.bundle, s.slot, task) for group, s in scopes.items()}
-    if math.isnan(scopes[None].value(key)):
-        raise InputError(f"the reference has no value of {key!r} for the rule {str(rule)!r}: it has too few rows")
-    return key, {group: s for group, s in scopes.items() if not math.isnan(s.value(key))}

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from streammetrics._declarations.metric import Catalogue, Family, Metric
+from streammetrics._declarations.metric import Catalogue, Family, Metric, direction_of
 from streammetrics._declarations.spelling import NUMBER, canonical, nearest, spelt
 from streammetrics._errors import InputError, brief
 from streammetrics._settings.checks import several
@@ -38,8 +38,7 @@ class UserMetric(ABC):
             )
         if not callable(function):
             raise InputError(f"the metric {name!r} needs a function, not {brief(function)}")
-        if higher_is_better not in (True, False, None):
-            raise InputError(f"higher_is_better must be True, False or None, not {brief(higher_is_better)}")
+        self._better = direction_of(higher_is_better)
         self.name, self.function, self.higher_is_better = name, function, higher_is_better
 
     def __repr__(self) -> str:
@@ -50,7 +49,7 @@ class UserMetric(ABC):
         """None if it cannot be read, for want of its function."""
 
     def _stored(self) -> tuple[str, str, int]:
-        return self.name, self._kind, {True: 1, False: -1, None: 0}[self.higher_is_better]
+        return self.name, self._kind, self._better
 
 
 def absent_function(*arguments: Any) -> Any:

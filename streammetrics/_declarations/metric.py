@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from streammetrics._inputs.keys import Key, Label
+from streammetrics._settings.checks import flag
 from streammetrics._settings.settings import Settings
 from streammetrics._statistics.bundle import Bundle
 from streammetrics._statistics.statistic import Moves, Statistic
@@ -22,6 +23,12 @@ _T = TypeVar("_T")
 Interval: TypeAlias = tuple[float, float]
 
 HIGHER, LOWER, NEITHER = 1, -1, 0
+
+
+def direction_of(higher_is_better: Any) -> int:
+    return NEITHER if higher_is_better is None else HIGHER if flag(higher_is_better, "higher_is_better") else LOWER
+
+
 #: The values that a metric can take.
 SHARE, CORRELATION = (0.0, 1.0), (-1.0, 1.0)
 MAGNITUDE, SKILL, ANY = (0.0, math.inf), (-math.inf, 1.0), (-math.inf, math.inf)
@@ -122,7 +129,7 @@ class Metric(NamedTuple):
     #: Whether it is the least or greatest of the rows, which can neither decay nor have an interval.
     extreme: bool = False
     #: The value for one output, by position.
-    part: Callable[[Snapshot, int], float] | None = None
+    of_output: Callable[[Snapshot, int], float] | None = None
     better: int = HIGHER
     limits: Interval = SHARE
     #: Whether it is a function of the result, and so may read any statistic that is kept.

@@ -12,16 +12,14 @@ from streammetrics._declarations.metric import Interval, Metric, Snapshot
 from streammetrics._errors import InputError
 from streammetrics._formulas.intervals import UNDEFINED, alike_by_chance, student_quantile, wilson_at
 from streammetrics._inference import variants
-from streammetrics._settings.checks import real
+from streammetrics._settings.checks import probability
 
 #: Gives the interval at a confidence level.
 Method: TypeAlias = Callable[[float], Interval]
 
 
 def checked_level(level: Any) -> float:
-    if not 0 < real(level, "level", 0, 1) < 1:
-        raise InputError("level must lie strictly between 0 and 1, as in 0.95")
-    return float(level)
+    return probability(level, "level", 0.95)
 
 
 def interval_of(s: Snapshot, key: str, level: float) -> Interval:

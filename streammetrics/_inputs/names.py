@@ -39,7 +39,9 @@ def convert_by_name(inputs: Sequence[Input], values: Sequence[Any], class_axis: 
             if (order := [position[str(name)] for name in wanted]) != sorted(order):
                 array = widen(np.asarray(array)).take(order, axis)
             names = list(map(str, wanted))
-        elif isinstance(value, _Rows):
+        elif isinstance(value, _FromMappings):
+            if not declared.columns:
+                raise InputError(f"{declared.name} is a mapping, but there are no labels to pair it with. Pass a list")
             raise InputError(f"{declared.name} has the keys {brief(names)}, but the labels are {_listed(declared)}")
         elif names and (theirs := first or [str(label) for label in declared.columns[: len(names) + 1]]):
             _doubt_order(declared.name, names, theirs, doubts)
@@ -68,7 +70,7 @@ def _doubt_order(argument: str, names: list[str], theirs: list[str], doubts: Dou
         )
 
 
-class _Rows(list[Any]):
+class _FromMappings(list[Any]):
     """Rows that were made from mappings, whose order means nothing."""
 
 
@@ -80,15 +82,15 @@ def _with_names(value: Any, declared: Input, axis: int, one_row: bool) -> tuple[
     """Something that a converter can read, and the names along its class axis. Names are compared as text."""
     if isinstance(value, Mapping):
         if all(np.ndim(column) == 0 for column in value.values()):
-            return _Rows(value.values()), _texts(value)
+            return _FromMappings(value.values()), _texts(value)
         columns = [declared._replace(shapes=((),)).convert(column) for column in value.values()]
-        return _Rows(zip(*map(np.asarray, columns), strict=True)), _texts(value)
+        return _FromMappings(zip(*map(np.asarray, columns), strict=True)), _texts(value)
     if _holds_mappings(value):
         keys = value[0].keys()
         for row, mapping in enumerate(value):
             if not isinstance(mapping, Mapping) or mapping.keys() != keys:
                 raise InputError(f"{declared.name} has {brief(mapping)} at row {row}: each row needs the same keys")
-        return _Rows([mapping[key] for key in keys] for mapping in value), _texts(keys)
+        return _FromMappings([mapping[key] for key in keys] for mapping in value), _texts(keys)
     if hasattr(value, "dims"):
         dimension = value.dims[axis] if -value.ndim <= axis < value.ndim else None
         return value, _texts(value[dimension].values) if dimension in value.coords else None

@@ -13,12 +13,12 @@ import numpy as np
 from streammetrics._errors import InputError
 from streammetrics._inputs.arrays import FLAT_STRIDES, Coded
 from streammetrics._inputs.distinct import FEWEST_TO_CODE, coded, renumber
-from streammetrics._inputs.text_table import WIDEST_CELL, TextTable
+from streammetrics._inputs.text_index import WIDEST_CELL, TextIndex
 from streammetrics._jit.kernel import In, Out, kernel
 from streammetrics._jit.steps import commit
 
 _WIDEST_TABLE = 1 << 20
-_MOST_TEXT_TABLES, _ROWS_BEFORE_TEXT_TABLE = 4, 1 << 14
+_MOST_TEXT_INDEXES, _ROWS_BEFORE_TEXT_INDEX = 4, 1 << 14
 _INTEGERS = {dtype: strides for dtype, strides in FLAT_STRIDES.items() if np.can_cast(dtype, np.int64)}
 
 
@@ -62,7 +62,7 @@ class Vocabulary:
         self.codes: dict[Any, int] = {}
         self._normalise = normalise
         self._table: tuple[int, np.ndarray] | None = None
-        self._texts: dict[np.dtype, TextTable] = {}
+        self._texts: dict[np.dtype, TextIndex] = {}
         #: The values of the last `Coded` column, and the codes of its positions from -1 on.
         self._dictionary: tuple[list[Any], np.ndarray] | None = None
         self._rows_without_table = 0
@@ -104,8 +104,8 @@ class Vocabulary:
                 self._table = integers = self._build_table()
             return _table_codes(values, integers[0], integers[1], codes, start)
         if 1 < values.size < FEWEST_TO_CODE and values.dtype.kind in "OU":
-            if (texts := self._texts.get(values.dtype)) is None and self._worth_text_table(values):
-                self._texts[values.dtype] = texts = TextTable(self.codes, values.dtype)
+            if (texts := self._texts.get(values.dtype)) is None and self._worth_text_index(values):
+                self._texts[values.dtype] = texts = TextIndex(self.codes, values.dtype)
             if texts is not None and texts.look_up(values, codes, start):
                 return True
             try:  # a third faster than any way that numpy has
@@ -120,10 +120,10 @@ class Vocabulary:
         self._rows_without_table += values.size
         return self._rows_without_table > len(self.keys)
 
-    def _worth_text_table(self, values: np.ndarray) -> bool:
+    def _worth_text_index(self, values: np.ndarray) -> bool:
         """Only a long stream repays compiling its kernels."""
-        few = len(self._texts) < _MOST_TEXT_TABLES and 0 < values.itemsize <= WIDEST_CELL
-        return few and self._worth_a_table(values) and self._rows_without_table > _ROWS_BEFORE_TEXT_TABLE
+        few = len(self._texts) < _MOST_TEXT_INDEXES and 0 < values.itemsize <= WIDEST_CELL
+        return few and self._worth_a_table(values) and self._rows_without_table > _ROWS_BEFORE_TEXT_INDEX
 
     def encode(self, values: Any) -> Encoded:
         """Number a flat column. The vocabulary is unchanged until `extend` is given the new keys."""

@@ -137,12 +137,12 @@ def _add_counts(state: State, task: Task, batch: Batch, counted: Counted, also: 
         shape = (row + 1, *task.inputs[1].shapes[0])
         batch.columns = [Column(np.broadcast_to(truth, row + 1), 1), Column(np.broadcast_to(prediction, shape), 1)]
         read_chunk(state, task, batch, row, row + 1, 0.0)
-    part = state.emptied()
-    groups = part.groups.encode_list([batch.group], normal=True)
-    part.groups.extend(groups.new)
-    part.bundle.reserve(len(part.groups))
-    part.bundle.members["base"].rows[groups.codes[0]] = counted.cells()
+    scratch = state.emptied()
+    groups = scratch.groups.encode_list([batch.group], normal=True)
+    scratch.groups.extend(groups.new)
+    scratch.bundle.reserve(len(scratch.groups))
+    scratch.bundle.members["base"].rows[groups.codes[0]] = counted.cells()
     try:
-        state.absorb(part, also=also)
+        state.absorb(scratch, also=also)
     except NoRoomError as error:
         raise one_group_too_many(error.key, batch, state.settings.max_groups) from None

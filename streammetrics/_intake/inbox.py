@@ -33,7 +33,7 @@ _FIRST_ROWS = 1 << 8
 _TIMES = Numbers(EARLIEST, LATEST)
 
 
-class _Numbers:
+class _NumberColumn:
     """A column of numbers or of numbered labels. A wide one takes the row shape and float dtype of its first batch."""
 
     def __init__(
@@ -101,7 +101,7 @@ class _Numbers:
         return self.array[:count]
 
 
-class _Keys:
+class _KeyColumn:
     """A column of codes of keys that a vocabulary has."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -173,13 +173,13 @@ class Inbox:
             if not column.put(inputs[position], start, count):
                 return False
         if type(weight) is ndarray:
-            self._weights = self._weights or self._filled(_Numbers(WEIGHTS), 1.0)
+            self._weights = self._weights or self._filled(_NumberColumn(WEIGHTS), 1.0)
             if not self._weights.put(weight, start, count):
                 return False
         elif (weight is not None or self._weights) and not self._one_weight(weight, slice(start, start + count)):
             return False
         if type(group) is ndarray or type(group) is Coded:
-            self._groups = self._groups or self._filled(_Keys(self._state.groups), self._code)
+            self._groups = self._groups or self._filled(_KeyColumn(self._state.groups), self._code)
             if not self._groups.put(group, start, count):
                 return False
             if not (self._ungrouped or self._groups.array[start : start + count].all()):
@@ -219,7 +219,7 @@ class Inbox:
         return True
 
     def _one_weight(self, weight: Any, rows: int | slice) -> bool:
-        self._weights = self._weights or self._filled(_Numbers(WEIGHTS), 1.0)
+        self._weights = self._weights or self._filled(_NumberColumn(WEIGHTS), 1.0)
         if weight is not None and not self._weights.takes(weight):
             return False
         self._weights.array[rows] = 1.0 if weight is None else weight
@@ -236,7 +236,7 @@ class Inbox:
             if code == self._code or not self.size:
                 self._code = code
                 return True
-            self._groups = self._filled(_Keys(self._state.groups), self._code)
+            self._groups = self._filled(_KeyColumn(self._state.groups), self._code)
         self._groups.array[rows] = code
         return True
 
@@ -256,21 +256,21 @@ class Inbox:
                 self._moment, self._pane_end = moment, line.edge(line.pane(moment) + 1)
             if self._moment <= moment < self._pane_end:
                 return True
-            self._times = self._filled(_Numbers(_TIMES), self._moment)
+            self._times = self._filled(_NumberColumn(_TIMES), self._moment)
         self._times.array[rows] = moment
         return True
 
     def _many_times(self, seconds: ndarray, count: int) -> bool:
         line, now = self._timeline, system_time.time()
         assert line is not None
-        times = self._times = self._times or self._filled(_Numbers(_TIMES), self._moment)
+        times = self._times = self._times or self._filled(_NumberColumn(_TIMES), self._moment)
         times.low, times.high = line.earliest(now), now + line.max_future
         return seconds.dtype.kind != "b" and times.put(seconds, self.size, count)
 
     def _put_clusters(self, keys: Any, start: int, count: int) -> bool:
         if not self._state.settings.replicates or (is_column(keys) and keys.shape != (count,)):
             return False
-        self._clusters = self._clusters or self._filled(_Numbers(SCORES, dtype=np.int64), ALONE)
+        self._clusters = self._clusters or self._filled(_NumberColumn(SCORES, dtype=np.int64), ALONE)
         try:
             numbers = cluster_numbers(keys) if is_column(keys) else cluster_number(group_key(keys))
         except InputError:
@@ -288,12 +288,14 @@ class Inbox:
         return batch, self._moment if self._timeline is not None and times is None else None
 
 
-def _column(task: Task, state: State, position: int) -> _Numbers | _Keys:
+def _column(task: Task, state: State, position: int) -> _NumberColumn | _KeyColumn:
     declared = task.inputs[position]
     if isinstance(declared.rule, LearnedLabels):
         assert state.learned is not None
-        return _Keys(state.learned)
+        return _KeyColumn(state.learned)
     if isinstance(declared.rule, Labels) and not declared.rule.numbered:
-        return _Keys(declared.rule.vocabulary)
+        return _KeyColumn(declared.rule.vocabulary)
     spare = task.settings.ignore_label if position == 0 and task.ignores_silently else None
-    return _Numbers(declared.rule, declared.shapes, spare, declared.sums_to_one and "sum" not in task.doubts.causes)
+    return _NumberColumn(
+        declared.rule, declared.shapes, spare, declared.sums_to_one and "sum" not in task.doubts.causes
+    )

@@ -52,7 +52,7 @@ def transformed(metric: Metric, rising: Callable[[float], float]) -> Metric:
         low, high = metric.interval(s, level)
         return rising(low), rising(high)
 
-    return metric._replace(value=lambda s: rising(metric.value(s)), interval=interval, part=None)
+    return metric._replace(value=lambda s: rising(metric.value(s)), interval=interval, of_output=None)
 
 
 def ratio_of_sums(

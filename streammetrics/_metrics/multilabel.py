@@ -160,7 +160,7 @@ def catalogue(settings: Settings) -> Catalogue:
     if not decides(settings):  # these are all there is, so the macro averages are the default
         return {name: metric._replace(opt_in=not name.endswith("macro")) for name, metric in _OF_SCORES.items()}
     return {
-        **(_OF_PARTIAL_LABELS if "partial_labels" in settings.arguments else _OF_LABELS),
+        **(_OF_PARTIAL_LABELS if settings.partial_labels else _OF_LABELS),
         **(_OF_SCORES if settings.input != "labels" else {}),
         **(_OF_PROBABILITIES if settings.input in ("probabilities", "logits") else {}),
     }

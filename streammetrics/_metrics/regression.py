@@ -42,11 +42,11 @@ def fields(s: Snapshot) -> list[Fields]:
     return s.read("base")
 
 
-def _over_outputs(part: Callable[[Snapshot, int], float], *needs: Need, **options: Any) -> Metric:
+def _over_outputs(of_output: Callable[[Snapshot, int], float], *needs: Need, **options: Any) -> Metric:
     def value(s: Snapshot) -> float:
-        return sum(part(s, output) for output in range(len(fields(s)))) / len(fields(s))
+        return sum(of_output(s, output) for output in range(len(fields(s)))) / len(fields(s))
 
-    return Metric(value, needs, part=part, **options)
+    return Metric(value, needs, of_output=of_output, **options)
 
 
 def of_moments(

@@ -53,7 +53,7 @@ def row_mean(name: str, recipe: Recipe, signed: bool = False, method: OfMean | N
         lambda s: min(float(s.read(name)[0].mean()) / s.totals.weight, limits[1]),
         (summed(name, recipe, signed),),
         interval,
-        part=None if signed else lambda s, output: float(s.read(name)[0, output]) / s.totals.weight,
+        of_output=None if signed else lambda s, output: float(s.read(name)[0, output]) / s.totals.weight,
         better=LOWER,
         limits=limits,
     )._replace(**options)
@@ -80,7 +80,7 @@ class Derived(UserMetric):
                 raise InputError(f"the function of {self.name!r} must give one number, not {brief(value)}")
             return float(value)
 
-        return None if self.function is absent_function else derived(number, better=self._stored()[2], limits=ANY)
+        return None if self.function is absent_function else derived(number, better=self._better, limits=ANY)
 
 
 class RowMean(UserMetric):
@@ -96,7 +96,7 @@ class RowMean(UserMetric):
 
     def _declare(self) -> Metric:
         # No built-in statistic or column has a colon in its name.
-        return row_mean(f"user:{self.name}", self._values, signed=True, better=self._stored()[2])
+        return row_mean(f"user:{self.name}", self._values, signed=True, better=self._better)
 
     def _values(self, columns: Columns) -> np.ndarray:
         values = np.empty(len(columns["row"]))

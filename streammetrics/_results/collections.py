@@ -28,6 +28,10 @@ _HEADLINE = (
 )
 
 
+def _notes(results: Sequence[Result], keys: Sequence[str]) -> list[str]:
+    return results[0]._caveats(keys) if results else []
+
+
 def _table(title: str, entries: Sequence[tuple[Any, Result]]) -> TextTable:
     names = list(entries[0][1]) if entries else []
     notes = []
@@ -42,9 +46,7 @@ def _table(title: str, entries: Sequence[tuple[Any, Result]]) -> TextTable:
     rows = [(key, f"{result.count:,}", *map(result._shown, names)) for key, result in shown]
     if len(shown) < len(entries):
         rows.insert(_MOST_PRINTED_ROWS // 2, ("...",) * (len(names) + 2))
-    lines = [f"to_records() has {' and '.join(notes)}"] * bool(notes) + (
-        entries[0][1]._caveats(names) if entries else []
-    )
+    lines = [f"to_records() has {' and '.join(notes)}"] * bool(notes) + _notes([result for _, result in shown], names)
     return TextTable((title, "count", *names), rows, "\n".join(lines))
 
 
@@ -94,9 +96,10 @@ class GroupResults(Tabular, Mapping[Key, Result]):
 
         results = list(self._results.values())
         values = [result._point(metric, level, quickly=True)[0] for result in results]
-        return plots.side_by_side(
+        ax = plots.side_by_side(
             metric, list(self), values, lambda i: results[i]._point(metric, level, False), level, ax
         )
+        return plots.with_notes(ax, _notes(results, [metric]))
 
     def gap(self, metric: str, *, level: float = 0.95, anytime: bool = False) -> Difference:
         """The difference from the lowest group, `a`, to the highest, `b`. Its `groups` are their keys.
@@ -142,7 +145,8 @@ class History(Tabular, Sequence[tuple[datetime, Result]]):
         from streammetrics._results import plots
 
         points = [result._point(metric, level, len(self) > _MOST_SLOW_INTERVALS) for _, result in self._panes]
-        return plots.over_time(metric, [start for start, _ in self._panes], points, self._step, level, ax)
+        ax = plots.over_time(metric, [start for start, _ in self._panes], points, self._step, level, ax)
+        return plots.with_notes(ax, _notes([result for _, result in self._panes], [metric]))
 
     def _tables(self) -> list[TextTable]:
         return [_table("start (UTC)", [(start.replace(tzinfo=None), result) for start, result in self._panes])]

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from streammetrics._declarations.catalogue import ALIASES, why_absent
 from streammetrics._declarations.metric import Snapshot
-from streammetrics._errors import InputError, brief
+from streammetrics._errors import InputError
 from streammetrics._inference.differences import Evidence, Standard, unpaired
 from streammetrics._inference.single import checked_level
 from streammetrics._results.result import Result, interval_if_any, snapshot_of
 from streammetrics._results.tables import Tabular, TextTable, as_text
+from streammetrics._settings.checks import flag
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Method = Callable[[Snapshot, Snapshot, str, Standard], Evidence]
+Test = Callable[[Snapshot, Snapshot, str, Standard], Evidence]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,9 +44,9 @@ class Difference:
     groups: tuple[Any, Any] | None = None
 
 
-def difference(a: Result, b: Result, key: str, method: Method, standard: Standard) -> Difference:
+def difference(a: Result, b: Result, key: str, test: Test, standard: Standard) -> Difference:
     metric = snapshot_of(a).task.metrics[key]
-    low, high, p_value = map(float, method(snapshot_of(a), snapshot_of(b), key, standard))
+    low, high, p_value = map(float, test(snapshot_of(a), snapshot_of(b), key, standard))
     sign = (low > 0) - (high < 0)
     better = {1: "b", -1: "a", 0: None}[sign * metric.better]
     if sign:
@@ -60,18 +61,16 @@ def difference(a: Result, b: Result, key: str, method: Method, standard: Standar
 
 
 def standard_of(level: Any, anytime: Any) -> Standard:
-    if anytime not in (True, False):
-        raise InputError(f"anytime must be True or False, not {brief(anytime)}")
-    return Standard(checked_level(level), bool(anytime))
+    return Standard(checked_level(level), flag(anytime, "anytime"))
 
 
 class Differences(Tabular, Mapping[str, Difference]):
     """A `Difference` for each metric, worked out when first asked for. `a` and `b` are each side's `Result`."""
 
-    __slots__ = ("_keys", "_method", "_standard", "_worked_out", "a", "b")
+    __slots__ = ("_keys", "_standard", "_test", "_worked_out", "a", "b")
 
-    def __init__(self, a: Result, b: Result, method: Method, standard: Standard) -> None:
-        self.a, self.b, self._method, self._standard = a, b, method, standard
+    def __init__(self, a: Result, b: Result, test: Test, standard: Standard) -> None:
+        self.a, self.b, self._test, self._standard = a, b, test, standard
         self._keys = [key for key in a if key in b]
         self._worked_out: dict[str, Difference] = {}
 
@@ -81,7 +80,7 @@ class Differences(Tabular, Mapping[str, Difference]):
             for side in (self.a, self.b):
                 if name not in side:
                     raise KeyError(why_absent(snapshot_of(side).task, name))
-            self._worked_out[name] = difference(self.a, self.b, name, self._method, self._standard)
+            self._worked_out[name] = difference(self.a, self.b, name, self._test, self._standard)
         return self._worked_out[name]
 
     def __contains__(self, key: object) -> bool:
@@ -96,17 +95,17 @@ class Differences(Tabular, Mapping[str, Difference]):
     @property
     def count(self) -> int:
         """The number of rows: those that both sides share, or else those of both together."""
-        return self.a.count + self.b.count * (self._method is unpaired)
+        return self.a.count + self.b.count * (self._test is unpaired)
 
     @property
     def skipped(self) -> int:
         """Rows dropped for a missing value, counted as `count` is."""
-        return self.a.skipped + self.b.skipped * (self._method is unpaired)
+        return self.a.skipped + self.b.skipped * (self._test is unpaired)
 
     @property
     def late(self) -> int:
         """Rows that were outside the window on arrival, counted as `count` is."""
-        return self.a.late + self.b.late * (self._method is unpaired)
+        return self.a.late + self.b.late * (self._test is unpaired)
 
     def flat(self, prefix: str = "") -> dict[str, float]:
         """Numbers for a logger: `f1_a`, `f1_b` and `f1_difference` for each metric. No interval is worked out."""
@@ -130,13 +129,14 @@ class Differences(Tabular, Mapping[str, Difference]):
         return f"{100 * self._standard.level:g}%{' anytime' * self._standard.anytime} interval"
 
     def _at(self, standard: Standard) -> Differences:
-        return Differences(self.a, self.b, self._method, standard)
+        return Differences(self.a, self.b, self._test, standard)
 
     def _shown(self, key: str) -> float:
         return self.b._shown(key) - self.a._shown(key)
 
     def _caveats(self, keys: Iterable[str]) -> list[str]:
-        return self.a._caveats(keys)
+        """For a table or plot that has one figure for each metric."""
+        return ["Each figure is the difference b - a.", *self.a._caveats(keys)]
 
     def _record(self) -> dict[str, float]:
         return self.flat()
@@ -154,9 +154,9 @@ class Differences(Tabular, Mapping[str, Difference]):
             chance = "" if math.isnan(d.p_value) else "<0.001" if d.p_value < 0.001 else f"{d.p_value:.3f}"
             return key, self.a._shown(key), self.b._shown(key), d.value, interval, chance, d.verdict
 
-        rows = f"{self.a.count:,} and {self.b.count:,} rows" if self._method is unpaired else f"{self.count:,} rows"
+        rows = f"{self.a.count:,} and {self.b.count:,} rows" if self._test is unpaired else f"{self.count:,} rows"
         header = ("metric", "a", "b", "b - a", self._intervals(), "p", "verdict")
-        return [TextTable(header, [row(*item) for item in self.items()], "\n".join([rows, *self._caveats(self)]))]
+        return [TextTable(header, [row(*item) for item in self.items()], "\n".join([rows, *self.a._caveats(self)]))]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)  # a pickle must not name an internal class

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -112,6 +113,13 @@ def _calibration(s: Snapshot, ax: Axes | None) -> Axes:
     if thresholds.has_one_curve(s):
         return _unit_square(ax, "Calibration", "Mean predicted probability", "Share of positives")
     return _unit_square(ax, "Calibration of the top label", "Mean confidence", "Accuracy")
+
+
+def with_notes(ax: Axes, notes: Sequence[str]) -> Axes:
+    if notes:
+        text = textwrap.fill(" ".join(notes), 80)
+        ax.annotate(text, (0.5, -0.4), xycoords=ax.xaxis.label, ha="center", va="top", fontsize=8)
+    return ax
 
 
 def _title(metric: str, points: np.ndarray, level: float) -> str:

@@ -156,9 +156,9 @@ class Result(Tabular, Mapping[str, float]):
         s = self._snapshot
         if not s.task.outputs:
             raise InputError(f"per_output() is for regression, and this is a {s.task.name} result")
-        parts = {name: metric.part for name, metric in self._metrics.items() if metric.part}
+        formulas = {name: metric.of_output for name, metric in self._metrics.items() if metric.of_output}
         return {
-            output: {name: part(s, output) if s.totals.weight > 0 else math.nan for name, part in parts.items()}
+            output: {name: each(s, output) if s.totals.weight > 0 else math.nan for name, each in formulas.items()}
             for output in range(s.task.outputs)
         }
 
@@ -194,7 +194,7 @@ class Result(Tabular, Mapping[str, float]):
         return type(self)(thresholds.at_threshold(self._snapshot, threshold))
 
     def _caveats(self, keys: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(filter(None, (self._metrics[key].caveat for key in keys))))
+        return list(dict.fromkeys(filter(None, (self._known(key).caveat for key in keys))))
 
     def _record(self) -> dict[str, float]:
         return dict(self)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics._declarations.catalogue import ALIASES, UserMetric, find, user_metric, why_absent
-from streammetrics._declarations.metric import HIGHER, LOWER, NEITHER, Metric, Snapshot
+from streammetrics._declarations.metric import HIGHER, LOWER, NEITHER, Metric, Snapshot, direction_of
 from streammetrics._declarations.task import Task
 from streammetrics._errors import InputError, brief
 from streammetrics._formulas.curves import Curve
@@ -64,11 +64,9 @@ def _only_curve(s: Snapshot, what: str) -> Curve:
 
 def best_threshold(s: Snapshot, goal: Any, higher_is_better: bool | None) -> float:
     r = _only_curve(s, "best_threshold()")
-    if higher_is_better not in (True, False, None):
-        raise InputError(f"higher_is_better must be True, False or None, not {brief(higher_is_better)}")
     goal = ALIASES.get(goal, goal) if isinstance(goal, str) else goal
     task, metric, own = _with_goal(s, goal)
-    better = metric.better if higher_is_better is None else HIGHER if higher_is_better else LOWER
+    better = direction_of(higher_is_better) or metric.better
     thresholds, o = r.thresholds(), r.outcomes()
     if not len(thresholds):
         return math.nan

@@ -35,6 +35,18 @@ def real(value: Any, name: str, low: float = -math.inf, high: float = math.inf) 
     raise InputError(f"{name} must be a number{limits}, not {brief(value)}")
 
 
+def probability(value: Any, name: str, example: float) -> float:
+    if not 0 < real(value, name, 0, 1) < 1:
+        raise InputError(f"{name} must lie strictly between 0 and 1, as in {example}")
+    return float(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, numbers.Real | np.bool_) or value not in (True, False):
+        raise InputError(f"{name} must be True or False, not {brief(value)}")
+    return bool(value)
+
+
 def one_of(value: Any, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         listed = ", ".join(map(repr, choices))

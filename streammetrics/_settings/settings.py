@@ -39,6 +39,7 @@ class Settings:
     zero_division: float | None = None
     threshold: Any = None
     class_axis: int = -1
+    partial_labels: bool = False
     replicates: int | None = None
     #: The name, kind and better direction of each metric that is a user's own.
     user_metrics: tuple[tuple[str, str, int], ...] = ()
@@ -128,4 +129,4 @@ def of_classes(ignore_label: Any, zero_division: Any) -> dict[str, Any]:
 
 
 def unless_default(**arguments: Any) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if value != getattr(Settings, name, False)}
+    return {name: value for name, value in arguments.items() if value != getattr(Settings, name)}

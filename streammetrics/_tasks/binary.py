@@ -10,11 +10,12 @@ import numpy as np
 from streammetrics._declarations.catalogue import UserMetric
 from streammetrics._declarations.metric import Catalogue, Columns, Family
 from streammetrics._declarations.task import Classes, Part
-from streammetrics._errors import InputError, brief
+from streammetrics._errors import Doubts, InputError, brief
 from streammetrics._inputs.batch import Batch
 from streammetrics._inputs.declared import Input
 from streammetrics._inputs.keys import Label
 from streammetrics._inputs.rules import Labels, score_rule, sum_to_one
+from streammetrics._inputs.screen import Screen
 from streammetrics._metrics import binary
 from streammetrics._metrics.common import decides
 from streammetrics._settings.checks import label_set, threshold_for
@@ -22,7 +23,7 @@ from streammetrics._settings.settings import InputKind, NanPolicy, Settings, com
 from streammetrics._settings.windows import Window
 from streammetrics._statistics.counts import BinaryCounts
 from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.classifier import NO_THRESHOLD, Classifier, decide
+from streammetrics._tasks.classifier import NO_THRESHOLD, Classifier, decide, doubt_one_hot
 
 _ADVICE = 'Name yours with labels=(negative, positive); for scores, pass input="probabilities" or another kind'
 
@@ -60,36 +61,40 @@ class BinaryTask(Classifier):
 
     def review(self, batch: Batch) -> None:
         remedy = "If the columns are the classes, pass y_true's argmax, or use Multiclass. If not, flatten both"
-        self.doubt_one_hot(batch, {1, len(batch.shape) - 1}, remedy)
+        doubt_one_hot(self, batch, remedy)
 
     def check(self, part: Part) -> dict[str, Any]:
         checked = super().check(part)
-        if "score" in checked and checked["score"].ndim == 2:
-            if self.inputs[1].sums_to_one and not sum_to_one(part.screen.kept(checked["score"])):
-                self.doubts.warn(
-                    "sum",
-                    "the two columns of y_pred do not sum to 1, and only the second is read as the positive class's "
-                    "probability. If they are two models, give each its own accumulator",
-                )
-            checked["score"] = self.waiting_form(1, checked["score"])
+        if "score" in checked:
+            checked["score"] = checked_score(checked["score"], self.settings.input, part.screen, self.doubts)
         return checked
 
     def waiting_form(self, position: int, values: np.ndarray) -> np.ndarray:
-        return positive_score(values, self.settings.input) if values.ndim == 2 else values
+        return _positive_score(values, self.settings.input)
 
     def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
-        of_labels = self.settings.input == "labels"
-        return self.as_labels(columns, "actual"), self.as_labels(columns, "predicted") if of_labels else columns[
-            "score"
-        ]
+        return self.labelled_rows(columns, "score")
 
     def example(self) -> Sequence[np.ndarray]:
         truth = self.example_labels()
         return truth, truth if self.settings.input == "labels" else np.array([0.25, 0.75])
 
 
-def positive_score(columns: np.ndarray, kind: str) -> np.ndarray:
+def checked_score(scores: np.ndarray, kind: str, screen: Screen, doubts: Doubts) -> np.ndarray:
+    """The positive class's, of one column or two."""
+    if scores.ndim == 2 and kind == "probabilities" and not sum_to_one(screen.kept(scores)):
+        doubts.warn(
+            "sum",
+            "the two columns of y_pred do not sum to 1, and only the second is read as the positive class's "
+            "probability. If they are two models, give each its own accumulator",
+        )
+    return _positive_score(scores, kind)
+
+
+def _positive_score(columns: np.ndarray, kind: str) -> np.ndarray:
     """One score from the negative and the positive class's. Two logits are a softmax, so their gap counts."""
+    if columns.ndim == 1:
+        return columns
     negative, positive = columns.T
     if kind != "logits":
         return np.ascontiguousarray(positive)

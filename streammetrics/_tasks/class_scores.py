@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from streammetrics._declarations.task import Part
+from streammetrics._errors import Doubts
 from streammetrics._formulas.wide_rows import TILE, Reduced, ReducedColumn, reduce_planes, reduce_rows, turned
 from streammetrics._inputs.arrays import Column, widen
 from streammetrics._inputs.declared import Input
-from streammetrics._inputs.rules import Numbers
+from streammetrics._inputs.rules import SUM_SLACK, Numbers
 from streammetrics._inputs.screen import Screen
 from streammetrics._jit.threads import run_each
 
@@ -23,9 +24,11 @@ _LONGEST_TURNED_ROW = 32
 _SHORTEST_PLANE = 64
 
 
-def reduce_scores(part: Part, actual: np.ndarray, declared: Input, logits: bool, needs: frozenset[str]) -> Reduced:
+def reduce_scores(
+    part: Part, actual: np.ndarray, declared: Input, logits: bool, needs: frozenset[str], doubts: Doubts
+) -> Reduced:
     """Rows whose true class is -1 are left out, and may hold anything."""
-    column, count = part.columns[1], len(actual)
+    column, count = part.columns[-1], len(actual)
     reduced, offenders = Reduced.empty(count, needs), np.zeros(count)
     rule = declared.rule
     assert isinstance(rule, Numbers)
@@ -61,6 +64,12 @@ def reduce_scores(part: Part, actual: np.ndarray, declared: Input, logits: bool,
         run_each(reduce_block, list(_blocks(column, part.start, count)))
     if np.count_nonzero(offenders):
         part.screen.reject(declared.name, offenders, reduced.predicted < 0, rule.problem)
+    if declared.sums_to_one and (np.abs(part.screen.kept(reduced.total) - 1) > SUM_SLACK).any():
+        doubts.warn(
+            "sum",
+            "a row of y_pred does not sum to 1, so the probability metrics may mislead. "
+            'Normalise the rows, or pass input="logits" or "scores"',
+        )
     return reduced
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,27 +42,37 @@ class Classifier(Task):
         usable = [label for label in (self.settings.classes or range(3))[:3] if label != self.settings.ignore_label]
         return as_array([usable[0], usable[-1]], "labels", keys=True)
 
-    def at_class_axis(self, rows: np.ndarray) -> np.ndarray:
-        """Rows with their classes last, as `update` takes them. Axes of length 1 make room for a distant axis."""
-        axis = self.settings.class_axis
-        return np.moveaxis(rows.reshape(len(rows), *(1,) * max(axis - 1, -axis - 2, 0), -1), -1, axis)
+    def labelled_rows(self, columns: Columns, scores: str) -> Sequence[np.ndarray]:
+        """The true labels, and the predicted ones or else the column `scores`."""
+        predictions = _as_labels(columns, "predicted") if self.settings.input == "labels" else columns[scores]
+        return _as_labels(columns, "actual"), predictions
 
-    def as_labels(self, columns: Columns, name: str) -> np.ndarray:
-        """Class numbers as the labels that they stand for."""
-        if isinstance(columns.labels, range):
-            return columns[name].astype(np.int64)
-        small = all(isinstance(label, int) and abs(label) < 2**63 for label in columns.labels)
-        return (np.array(columns.labels, np.int64) if small else objects(columns.labels))[columns[name]]
 
-    def doubt_one_hot(self, batch: Batch, axes: Iterable[int], remedy: str) -> None:
-        """Warn if the truth has one 1 among 0s along any of these axes, though each of its cells counts as a row."""
-        for axis in axes if "one-hot" not in self.doubts.causes else ():
-            shape = batch.shape[axis:]
-            block = int(np.prod(shape))
-            if shape[0] < 2 or batch.size < 3 or block > _VALUES_REVIEWED << 12:
-                continue
-            cells = batch.columns[0].take(0, min(batch.size, max(_VALUES_REVIEWED // block, 1) * block))
-            few_ones = cells.dtype.kind in "biuf" and np.count_nonzero(cells) * shape[0] == cells.size
-            if few_ones and ((cells == 1).reshape(-1, *shape).sum(axis=1) == 1).all():
-                cause = f"y_true has shape {batch.shape} and looks one-hot, but each of its cells counts as a row"
-                self.doubts.warn("one-hot", f"{cause}. {remedy}")
+def _as_labels(columns: Columns, name: str) -> np.ndarray:
+    """Class numbers as the labels that they stand for."""
+    if isinstance(columns.labels, range):
+        return columns[name].astype(np.int64)
+    small = all(isinstance(label, int) and abs(label) < 2**63 for label in columns.labels)
+    return (np.array(columns.labels, np.int64) if small else objects(columns.labels))[columns[name]]
+
+
+def at_class_axis(rows: np.ndarray, axis: int) -> np.ndarray:
+    """Rows with their classes last, as `update` takes them. Axes of length 1 make room for a distant axis."""
+    return np.moveaxis(rows.reshape(len(rows), *(1,) * max(axis - 1, -axis - 2, 0), -1), -1, axis)
+
+
+def doubt_one_hot(task: Task, batch: Batch, remedy: str, classes: int = 0) -> None:
+    """Warn if the first input has one 1 among 0s along its second or last axis, though each cell counts as a row.
+
+    If the number of classes is given, only an axis of that length is looked at.
+    """
+    for axis in {1, len(batch.shape) - 1} if "one-hot" not in task.doubts.causes else ():
+        shape = batch.shape[axis:]
+        block = int(np.prod(shape))
+        if shape[0] < 2 or classes not in (0, shape[0]) or batch.size < 3 or block > _VALUES_REVIEWED << 12:
+            continue
+        cells = batch.columns[0].take(0, min(batch.size, max(_VALUES_REVIEWED // block, 1) * block))
+        few_ones = cells.dtype.kind in "biuf" and np.count_nonzero(cells) * shape[0] == cells.size
+        if few_ones and ((cells == 1).reshape(-1, *shape).sum(axis=1) == 1).all():
+            cause = f"{task.inputs[0].name} has shape {batch.shape} and looks one-hot"
+            task.doubts.warn("one-hot", f"{cause}, but each of its cells counts as a row. {remedy}")

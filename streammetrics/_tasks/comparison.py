@@ -27,14 +27,17 @@ from streammetrics._windows.state import Gathered
 _B = "b:"
 
 
+def _of_one_model(settings: Settings) -> Settings:
+    return Settings(settings.of, **{name: value for name, value in settings.arguments.items() if name != "of"})
+
+
 class ComparisonTask(Task):
     """It has each model's own task check that model's rows, through one screen, so both count the same rows."""
 
     name = "comparison"
 
     def __init__(self, settings: Settings, metrics: Any) -> None:
-        arguments = {name: value for name, value in settings.arguments.items() if name != "of"}
-        self._wrap(Task.named(settings.of)(Settings(settings.of, **arguments), metrics))
+        self._wrap(Task.named(settings.of)(_of_one_model(settings), metrics))
 
     def _wrap(self, single: Task) -> Self:
         vars(self).update(vars(single))
@@ -119,8 +122,7 @@ class Comparison(Accumulator):
 
     @classmethod
     def _from_settings(cls, settings: Settings, metrics: list[Any]) -> Self:
-        arguments = {name: value for name, value in settings.arguments.items() if name != "of"}
-        return cls(empty_with(Settings(settings.of, **arguments), metrics))
+        return cls(empty_with(_of_one_model(settings), metrics))
 
     def update(  # type: ignore[override]
         self, y_true: Any, y_pred_a: Any, y_pred_b: Any, *,

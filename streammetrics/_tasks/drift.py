@@ -11,10 +11,10 @@ import numpy as np
 from streammetrics._declarations.catalogue import UserMetric
 from streammetrics._declarations.metric import Catalogue
 from streammetrics._declarations.task import Part, Task
-from streammetrics._errors import InputError, brief
+from streammetrics._errors import InputError
 from streammetrics._formulas.wide_rows import confidences
 from streammetrics._inputs.arrays import objects
-from streammetrics._inputs.batch import LinedUp, line_up
+from streammetrics._inputs.batch import Batch, LinedUp, line_up
 from streammetrics._inputs.declared import Input
 from streammetrics._inputs.rules import FINITE, Labels, LearnedLabels, Rule, score_rule
 from streammetrics._jit.kernel import In, Out, kernel
@@ -25,8 +25,9 @@ from streammetrics._settings.windows import Window
 from streammetrics._statistics.counts import Counts
 from streammetrics._statistics.sums import CALIBRATION_EDGES
 from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.binary import positive_score
+from streammetrics._tasks.binary import checked_score
 from streammetrics._tasks.class_scores import reduce_scores
+from streammetrics._tasks.classifier import at_class_axis, doubt_one_hot
 
 
 @kernel
@@ -79,7 +80,8 @@ class DriftTask(Task):
         if kind == "labels":
             two = self.reference.first_positive is not None
             rule = Labels(labels, "Give the labels of the reference") if two else _AnyLabel(labels, "")
-        self.inputs = (Input("y_pred", rule, shapes, labels if shapes != ((),) else ()),)
+        sums_to_one = kind == "probabilities" and (edges is not None or bool(self.needs))
+        self.inputs = (Input("y_pred", rule, shapes, labels if shapes != ((),) else (), sums_to_one),)
         self.shape_hint, self.rows_first = "classes on its class axis", self.reference.class_axis in (-1, 1)
         if edges is not None:
             self._edges = np.append(edges, np.full(2 ** len(edges).bit_length() - 1 - len(edges), math.nan))
@@ -92,13 +94,17 @@ class DriftTask(Task):
             declared = declared._replace(shapes=((2,),))
         return line_up([declared], [array], self.shape_hint)
 
+    def review(self, batch: Batch) -> None:
+        if self.reference.input == "labels":
+            doubt_one_hot(self, batch, "Pass its argmax", len(self.reference.labels))
+
     def check(self, part: Part) -> dict[str, Any]:
         (declared,), logits = self.inputs, self.reference.input == "logits"
         if () not in declared.shapes:
             counted = np.zeros(part.stop - part.start, np.int32)
             counted = counted if part.screen.keep is None else counted - ~part.screen.keep
             needs = frozenset({"calibration"} if self.needs else ())
-            reduced = reduce_scores(part._replace(columns=[*part.columns] * 2), counted, declared, logits, needs)
+            reduced = reduce_scores(part, counted, declared, logits, needs, self.doubts)
             if not self.needs:
                 return {"bin": reduced.predicted}
             bins = CALIBRATION_EDGES[1:-1].searchsorted(confidences(reduced.top, reduced.total, logits))
@@ -107,7 +113,7 @@ class DriftTask(Task):
         if self.reference.edges is None:
             return {"bin": values}
         bins = np.zeros(len(values), np.int32)
-        _find_bins(positive_score(values, self.reference.input) if values.ndim == 2 else values, self._edges, bins)
+        _find_bins(checked_score(values, self.reference.input, part.screen, self.doubts), self._edges, bins)
         return {"bin": bins}
 
     def example(self) -> Sequence[np.ndarray]:
@@ -116,8 +122,7 @@ class DriftTask(Task):
             return (objects([labels[0], labels[-1]]),)
         if self.reference.edges is not None:
             return (np.array([0.25, 0.75]),)
-        scores = np.full((2, *(1,) * max(axis - 1, -axis - 2, 0), len(labels)), 1 / len(labels))
-        return (np.moveaxis(scores, -1, axis),)
+        return (at_class_axis(np.full((2, len(labels)), 1 / len(labels)), axis),)
 
 
 class Drift(Accumulator):
@@ -178,10 +183,14 @@ class Drift(Accumulator):
 
 
 def _as_text(source: Any) -> str:
-    source = (
-        source.snapshot() if hasattr(source, "snapshot") else source.copy() if hasattr(source, "compute") else source
-    )
-    whole, groups = (source.compute(), source.compute_groups()) if isinstance(source, Accumulator) else (source, {})
+    source = source.snapshot() if hasattr(source, "snapshot") else source
+    whole, groups = source, {}
+    if isinstance(source, Accumulator):
+        still = source.copy()  # so that both reads see the same rows
+        whole, groups = still.compute(), dict(still.compute_groups())
     if not isinstance(whole, Result):
-        raise InputError(f"the reference must be an accumulator or a Result, not {brief(source)}")
+        raise InputError(
+            f"the reference must be an accumulator or a Result of one model, not {type(source).__name__}. "
+            "For plain numbers, pass Summary(quantiles=[0.5]).evaluate(numbers)"
+        )
     return reference.describe(snapshot_of(whole), {key: snapshot_of(result) for key, result in groups.items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from streammetrics._inputs.arrays import Column
 from streammetrics._inputs.batch import Batch, LinedUp, same_rows, shape_error, widened_if_missing
 from streammetrics._inputs.declared import Input
 from streammetrics._inputs.keys import Label
-from streammetrics._inputs.rules import SUM_SLACK, Labels, LearnedLabels, Numbers, score_rule
+from streammetrics._inputs.rules import PROBABILITIES, SUM_SLACK, Labels, LearnedLabels, score_rule
 from streammetrics._metrics import multiclass
 from streammetrics._settings.checks import INPUT_KINDS, excluded_labels, label_set, one_of, several, whole
 from streammetrics._settings.settings import InputKind, NanPolicy, Settings, common, of_classes, unless_default
@@ -23,10 +24,12 @@ from streammetrics._settings.windows import Window
 from streammetrics._statistics.counts import LARGEST_MATRIX, ClassCounts
 from streammetrics._tasks.accumulator import Accumulator
 from streammetrics._tasks.class_scores import reduce_scores
-from streammetrics._tasks.classifier import Classifier
+from streammetrics._tasks.classifier import Classifier, at_class_axis, doubt_one_hot
 
 MOST_CLASSES = 1 << 24
-_TARGETS = Numbers(0.0, 1.0, "a truth with y_pred's shape is one-hot or soft, so it lies between 0 and 1", slack=1e-4)
+_TARGETS = dataclasses.replace(
+    PROBABILITIES, problem="a truth with y_pred's shape is one-hot or soft, so it lies between 0 and 1"
+)
 
 
 class MulticlassTask(Classifier):
@@ -94,8 +97,7 @@ class MulticlassTask(Classifier):
 
     def review(self, batch: Batch) -> None:
         if self.settings.input == "labels":
-            axes = [axis for axis in {1, len(batch.shape) - 1} if len(self.settings.classes) in (0, batch.shape[axis])]
-            self.doubt_one_hot(batch, axes, 'Pass the argmax of both, or input="scores"')
+            doubt_one_hot(self, batch, 'Pass the argmax of both, or input="scores"', len(self.settings.classes))
 
     def ignore(self, part: Part) -> None:
         if not part.columns[0].row_shape:
@@ -112,14 +114,8 @@ class MulticlassTask(Classifier):
             checked["actual"] = truth.rule.check(truth.name, part.take(0), screen)
         actual = checked["actual"] if screen.keep is None else np.where(screen.keep, checked["actual"], -1)
         checked["actual"] = actual = actual.astype(np.int32, copy=False)
-        reduced = reduce_scores(part, actual, prediction, self.settings.input == "logits", self.needs)
+        reduced = reduce_scores(part, actual, prediction, self.settings.input == "logits", self.needs, self.doubts)
         checked |= {name: column for name, column in reduced._asdict().items() if column is not None}
-        if prediction.sums_to_one and (np.abs(screen.kept(reduced.total) - 1) > SUM_SLACK).any():
-            self.doubts.warn(
-                "sum",
-                "a row of y_pred does not sum to 1, so the probability metrics may mislead. "
-                'Normalise the rows, or pass input="logits" or "scores"',
-            )
         if not self.reduces_rows or "targets" in checked:
             checked["scores"] = prediction.rule.check(prediction.name, part.take(1), screen)
         return checked
@@ -142,10 +138,7 @@ class MulticlassTask(Classifier):
         return 1.2 + 0.8 / (len(s.labels) - 1) if statistic == "sketch" else 1.0
 
     def function_arguments(self, columns: Columns) -> Sequence[np.ndarray]:
-        of_labels = self.settings.input == "labels"
-        return self.as_labels(columns, "actual"), self.as_labels(columns, "predicted") if of_labels else columns[
-            "scores"
-        ]
+        return self.labelled_rows(columns, "scores")
 
     def example(self) -> Sequence[np.ndarray]:
         truth = self.example_labels()
@@ -153,7 +146,7 @@ class MulticlassTask(Classifier):
             return truth, truth
         scores = np.zeros((2, len(self.settings.classes)))
         scores[:, :2] = 0.25, 0.75
-        scores = self.at_class_axis(scores)
+        scores = at_class_axis(scores, self.settings.class_axis)
         return truth.reshape(2, *(1,) * (scores.ndim - 2)), scores
 
 

@@ -18,12 +18,12 @@ from streammetrics._inputs.rules import Labels, equal_to, score_rule
 from streammetrics._inputs.screen import missing_among
 from streammetrics._metrics import multilabel
 from streammetrics._metrics.common import decides
-from streammetrics._settings.checks import excluded_labels, label_set, several, threshold_for, whole
+from streammetrics._settings.checks import excluded_labels, flag, label_set, several, threshold_for, whole
 from streammetrics._settings.settings import InputKind, NanPolicy, Settings, common, of_classes, unless_default
 from streammetrics._settings.windows import Window
 from streammetrics._statistics.counts import Counts
 from streammetrics._tasks.accumulator import Accumulator
-from streammetrics._tasks.classifier import NO_THRESHOLD, Classifier, decide
+from streammetrics._tasks.classifier import NO_THRESHOLD, Classifier, at_class_axis, decide
 
 MOST_LABELS = 1 << 22
 
@@ -55,7 +55,7 @@ class MultilabelTask(Classifier):
 
     def declare(self) -> None:
         settings, kind = self.settings, self.settings.input
-        self.width, self._partial = len(settings.classes), "partial_labels" in settings.arguments
+        self.width, self._partial = len(settings.classes), settings.partial_labels
         self.inputs = (
             Input("y_true", _INDICATORS, ((self.width,),), settings.classes),
             Input("y_pred", _INDICATORS if kind == "labels" else score_rule(kind), ((self.width,),), settings.classes),
@@ -126,7 +126,7 @@ class MultilabelTask(Classifier):
 
     def example(self) -> Sequence[np.ndarray]:
         truth = np.full((2, self.width), int(self.settings.ignore_label == 0))
-        truth = self.at_class_axis(truth)
+        truth = at_class_axis(truth, self.settings.class_axis)
         return truth, truth if self.settings.input == "labels" else truth + 0.25 - truth / 2
 
 
@@ -183,13 +183,12 @@ class Multilabel(Accumulator):
         class_axis: int = -1,
     ) -> None:
         classes = label_set(labels, 1, MOST_LABELS)
-        if partial_labels not in (True, False):
-            raise InputError(f"partial_labels must be True or False, not {brief(partial_labels)}")
         settings = Settings(
             "multilabel", input=input, labels=classes, **of_classes(ignore_label, zero_division),
             threshold=_thresholds(input, threshold, classes),
             **common(nan_policy, window, max_groups, max_bins, replicates),
             **unless_default(exclude_labels=excluded_labels(exclude_labels, classes)),
-            **unless_default(partial_labels=bool(partial_labels), class_axis=whole(class_axis, "class_axis", -30, 30)),
+            **unless_default(partial_labels=flag(partial_labels, "partial_labels")),
+            **unless_default(class_axis=whole(class_axis, "class_axis", -30, 30)),
         )  # fmt: skip
         self._configure(settings, metrics)

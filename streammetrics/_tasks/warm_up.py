@@ -11,7 +11,7 @@ import numpy as np
 
 from streammetrics._errors import InputError, MergeError
 from streammetrics._inputs.batch import Batch
-from streammetrics._inputs.text_table import TextTable
+from streammetrics._inputs.text_index import TextIndex
 from streammetrics._intake.feeding import feed
 from streammetrics._jit.kernel import compile_for_large_batches
 
@@ -41,7 +41,7 @@ def exercise(spare: Any) -> None:
                 add(example, weight, group, moment)
         _read(spare)
     for keys in (np.array(["a"]), np.array(["a"], object)):
-        TextTable({"a": 0}, keys.dtype).look_up(keys, np.empty(1, np.int32), 0)
+        TextIndex({"a": 0}, keys.dtype).look_up(keys, np.empty(1, np.int32), 0)
     compile_for_large_batches()
 
 

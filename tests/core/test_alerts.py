@@ -1,6 +1,8 @@
 """Alerts fire on evidence, once, and recover only on evidence."""
 
+import copy
 import json
+import pickle
 import time
 
 import numpy as np
@@ -150,6 +152,18 @@ def test_a_shared_and_its_pending_labels(tmp_path):
     assert [change.value for change in changes] == [0.1, 20]
 
 
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copy_keeps_the_reference_and_what_stands(clone):
+    reference = filled(sm.Binary(metrics="f1"), *rows(900, 100), group="eu")
+    m = filled(sm.Binary(), *rows(500, 500), group="eu")
+    alerts = sm.Alerts("sensitivity<reference-0.02", reference=reference, false_alarm=0.01)
+    alerts.check(m)
+    twin = clone(alerts)
+    assert (repr(twin), twin.firing, twin.check(m)) == (repr(alerts), alerts.firing, [])
+    m.update(*rows(9000, 0), group="eu")
+    assert twin.check(m) == alerts.check(m) != []
+
+
 def test_the_state_survives_a_restart():
     m, alerts = sm.Binary(window=sm.RowWindow(400, 100)), sm.Alerts(["accuracy<0.8", "count>0"])
     m.update(*rows(100, 300), group=("eu", 1))
@@ -169,6 +183,7 @@ def test_the_state_survives_a_restart():
         (lambda: sm.Alerts("f1 is low"), "is not a rule"),
         (lambda: sm.Alerts("f1<reference"), "needs reference="),
         (lambda: sm.Alerts("f1<reference", reference=sm.Binary()), "too few rows"),
+        (lambda: sm.Alerts("psi>reference", reference=sm.Binary()), "cannot set the limit"),
         (lambda: sm.Alerts("f1<0.5", false_alarm=5), "from 0 to 1"),
         (lambda: sm.Alerts("acuracy<0.5").check(sm.Binary()), "Did you mean 'accuracy'"),
         (lambda: sm.Alerts("pending>5").check(sm.Binary()), "late labels of a Shared"),

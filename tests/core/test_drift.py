@@ -190,3 +190,17 @@ def test_the_census_estimates_are_as_good_as_nannymls(public_data):
         )
         errors.append(np.subtract([r["estimated_accuracy"], r["estimated_f1"], r["estimated_roc_auc"]], realised))
     assert (np.abs(errors).mean(axis=0) <= 1.05 * np.array([0.0051, 0.0066, 0.0040])).all()
+
+
+@pytest.mark.parametrize(
+    ("reference", "given", "predictions", "message"),
+    [
+        (sm.Binary("probabilities"), [0.2, 0.7], [[0.9, 0.6]], "do not sum to 1"),
+        (sm.Multiclass(3, input="probabilities"), np.eye(3)[:2], [[0.1, 0.2, 0.3]], "does not sum to 1"),
+        (sm.Multiclass(3), [0, 1], np.eye(3, dtype=int), "y_pred .* looks one-hot"),
+    ],
+)
+def test_doubtful_predictions_warn_as_they_do_with_labels(reference, given, predictions, message):
+    live = sm.Drift(reference.evaluate([0, 1], given))
+    with pytest.warns(sm.StreamMetricsWarning, match=message):
+        live.update(np.array(predictions))

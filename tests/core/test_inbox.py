@@ -122,7 +122,7 @@ def test_the_census_log_as_pandas_batches(public_data):
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text("ab\0é", max_size=5), min_size=1, max_size=30, unique=True), st.randoms())
 def test_strings_found_by_their_bytes_keep_their_own_groups(monkeypatch, keys, random):
-    monkeypatch.setattr("streammetrics._inputs.vocabulary._ROWS_BEFORE_TEXT_TABLE", 0)
+    monkeypatch.setattr("streammetrics._inputs.vocabulary._ROWS_BEFORE_TEXT_INDEX", 0)
     m, counts = sm.Summary(), collections.Counter(keys)
     m.update(np.ones(len(keys)), group=keys)
     for _ in range(20):

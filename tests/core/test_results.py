@@ -151,3 +151,17 @@ def test_every_threshold_of_a_roc_curve_gives_its_point(kind, lowest):
     for fpr, tpr, threshold in zip(*r.roc_curve(), strict=True):
         there = pickle.loads(pickle.dumps(r.at_threshold(threshold)))
         assert (there["fpr"], there["recall"], there.threshold) == (fpr, tpr, threshold)
+
+
+def test_tables_and_plots_say_when_a_figure_is_a_difference_or_an_estimate():
+    window = sm.TimeWindow("1h")
+    versus, live = (
+        sm.Comparison(sm.Binary(window=window)),
+        sm.Drift(sm.Binary().evaluate([0, 1], [0, 1]), window=window),
+    )
+    versus.update([0, 1], [0, 1], [1, 1])
+    live.update([0, 1])
+    for m, key, note in [(versus, "f1", "difference b - a"), (live, "estimated_f1", "only labels")]:
+        for table in (m.compute_groups(), m.history()):
+            ax = table.plot(key)
+            assert note in repr(table) and note in " ".join(ax.texts[0].get_text().split())

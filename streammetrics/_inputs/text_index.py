@@ -36,7 +36,7 @@ def _find(cells: In, known: In, index: Out, numbers: In | None, codes: Out | Non
     return True
 
 
-class TextTable:
+class TextIndex:
     """The string keys among `codes`, as the cells of an array of one dtype: numpy's text, or objects.
 
     An object's cell is its address, so only the very objects that are the keys are found.
