@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics._declarations.metric import Snapshot, once
-from streammetrics._formulas.intervals import normal_quantile, student_quantile, student_tail
+from streammetrics._formulas.intervals import alike_by_chance, normal_quantile, student_quantile, student_tail
 from streammetrics._inference import variants
 from streammetrics._inference.single import independent_method, method_of
 
@@ -66,8 +66,11 @@ def unpaired(a: Snapshot, b: Snapshot, key: str, standard: Standard) -> Evidence
     (a_low, a_high), (b_low, b_high) = of_a(level), of_b(level)
     below = math.hypot(b.value(key) - b_low, a_high - a.value(key))
     above = math.hypot(b_high - b.value(key), a.value(key) - a_low)
-    if math.isnan(a_low + b_low) or (reach := below if value > 0 else above) == 0:
+    sides = (a, a_high - a_low), (b, b_high - b_low)
+    if any(math.isnan(width) or alike_by_chance(s.value(key), width, s.totals.effective_rows) for s, width in sides):
         return Evidence()
+    if (reach := below if value > 0 else above) == 0:  # neither side varies at all
+        return Evidence(value - below, value + above, 0.0) if value else Evidence()
     return Evidence(
         value - below, value + above, standard.p_value(value / reach * normal_quantile(level), freedom, rows)
     )
@@ -89,9 +92,9 @@ def paired(a: Snapshot, b: Snapshot, key: str, standard: Standard) -> Evidence:
     floor = sum(_unseen_variance(s, key, spread) for s, spread in zip((a, b), spreads, strict=True))
     if not variance + floor > 0:  # no part shows a difference, which is not to say that there is none
         return unpaired(a, b, key, standard)
-    error, freedom, rows = math.sqrt(variance + floor), len(spreads[0].values) - 1, a.totals.effective_rows
-    half = standard.multiple(freedom, rows) * error
-    return Evidence(value - half, value + half, standard.p_value(value / error, freedom, rows))
+    error, freedom, rows = math.sqrt(variance + floor), variants.freedom(a, spreads[0]), a.totals.effective_rows
+    half, span = standard.multiple(freedom, rows) * error, metric.limits[1] - metric.limits[0]
+    return Evidence(max(value - half, -span), min(value + half, span), standard.p_value(value / error, freedom, rows))
 
 
 def _unseen_variance(s: Snapshot, key: str, spread: variants.Spread | None) -> float:

@@ -90,7 +90,7 @@ def _from_parts(s: Snapshot, key: str) -> Method:
     rows = s.totals.effective_rows if np.var(sizes) < 3 * sizes.mean() and variance != 0 else parts
 
     def method(level: float) -> Interval:
-        low, high = on_scale(metric, value, variance, student_quantile(level, parts - 1), rows)
+        low, high = on_scale(metric, value, variance, student_quantile(level, variants.freedom(s, spread)), rows)
         if math.isfinite(bias):
             low, high = max(low - max(bias, 0.0), metric.limits[0]), min(high - min(bias, 0.0), metric.limits[1])
         if independent is not None:

@@ -52,10 +52,11 @@ def _variants(s: Snapshot, members: dict[str, Any], count: int) -> list[Snapshot
 
 @once
 def part_sizes(s: Snapshot) -> np.ndarray:
-    """The number of rows in each part."""
+    """The number of rows in each part, or 0 if they have no weight."""
     assert s.bundle.in_parts is not None
     base = s.bundle.in_parts.members["base"]
-    return np.array([base.inner.totals(slot).rows for slot in base.slots(np.array([s.slot])).tolist()])
+    totals = map(base.inner.totals, base.slots(np.array([s.slot])).tolist())
+    return np.array([each.rows if each.weight > 0 else 0 for each in totals])
 
 
 @once
@@ -68,14 +69,20 @@ def _without_each_part(s: Snapshot) -> list[Snapshot]:
 
 
 def jackknife(s: Snapshot, key: str) -> Spread | None:
-    """None if too few parts have rows."""
-    return _spread(_without_each_part(s), key) if np.count_nonzero(part_sizes(s)) >= FEWEST_PARTS else None
+    """None if too few parts have rows, or too few rows have the weight."""
+    enough = min(np.count_nonzero(part_sizes(s)), round(s.totals.effective_rows)) >= FEWEST_PARTS
+    return _spread(_without_each_part(s), key) if enough else None
 
 
 def jackknife_variance(spread: Spread) -> float:
     if not np.isfinite(spread.values).all():  # the metric hangs on one part
         return math.nan
     return float(np.var(spread.values - spread.values[0])) * (len(spread.values) - 1)
+
+
+def freedom(s: Snapshot, spread: Spread) -> float:
+    """A jackknife's degrees of freedom. Where a few rows have all of the weight, more parts add none."""
+    return min(len(spread.values), round(s.totals.effective_rows)) - 1
 
 
 def crowding(s: Snapshot, key: str) -> float:

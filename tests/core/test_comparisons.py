@@ -207,3 +207,21 @@ def test_the_error_rates_that_propublica_publishes(public_data):
     assert (fpr.a, fpr.b, fnr.a, fnr.b) == pytest.approx((0.2345, 0.4485, 0.2799, 0.4772), abs=1e-4)
     assert fpr.groups == fnr.groups[::-1] == ("Caucasian", "African-American")
     assert min(fpr.low, fnr.low) > 0.15 and fpr.p_value < 1e-9
+
+
+def test_rows_without_weight_add_no_confidence():
+    y, a, b = np.random.default_rng(0).normal(size=(3, 2000))
+    for weights in (np.arange(2000) < 2, np.where(np.arange(2000) < 2, 1, 1e-9)):
+        d = sm.Comparison(sm.Regression()).evaluate(y, a, b + 4, sample_weight=weights)["mae"]
+        assert d.verdict == "too early to tell"
+
+
+def test_errors_that_never_vary_decide_only_on_enough_rows():
+    def errors(size, rows):
+        return sm.Regression().evaluate([0] * rows, [size] * rows)
+
+    varied = sm.Regression().evaluate(np.zeros(500), np.linspace(0, 1, 500))
+    assert sm.compare(errors(2, 2), varied)["mae"].verdict == "too early to tell"
+    assert sm.compare(errors(1, 500), errors(2, 500))["mae"].verdict == "a is better"
+    assert sm.Comparison(sm.Regression()).evaluate([0] * 500, [1] * 500, [2] * 500)["mae"].verdict == "a is better"
+    assert sm.Comparison(sm.Binary()).evaluate([1] * 8, [0] * 8, [1] * 8)["accuracy"].high == 1
