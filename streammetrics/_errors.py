@@ -49,6 +49,8 @@ class Doubts:
     def __init__(self) -> None:
         self.causes: set[str] = set()
         self._last = ""
+        #: The truth's column names in the first batch that had any, to hold later batches against.
+        self.first_columns: list[str] = []
 
     def warn(self, cause: str, message: str) -> None:
         if cause not in self.causes:

@@ -16,7 +16,7 @@ from streammetrics._inputs.arrays import Column
 from streammetrics._inputs.batch import Batch, LinedUp, line_up
 from streammetrics._inputs.declared import Input
 from streammetrics._inputs.keys import Label
-from streammetrics._inputs.names import convert_by_name, has_names
+from streammetrics._inputs.names import convert_by_name, has_names, spread_by_name
 from streammetrics._inputs.rules import LearnedLabels, equal_to
 from streammetrics._inputs.screen import Screen
 from streammetrics._settings.settings import Settings
@@ -186,6 +186,10 @@ class Task(ABC):
             else:
                 arrays.append(declared.convert(value))
         return arrays
+
+    def spread(self, values: Sequence[Any], *others: Any) -> list[Any]:
+        """Weights, groups, times and clusters, with any named dimensions along those of these inputs."""
+        return spread_by_name(self.inputs, values, self.settings.class_axis, others)
 
     def line_up(self, arrays: Sequence[Any]) -> LinedUp:
         """Check the shapes, and find the rows. No value is looked at, since those from a GPU are yet to come."""

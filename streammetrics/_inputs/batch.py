@@ -10,7 +10,7 @@ import numpy as np
 
 from streammetrics._errors import InputError
 from streammetrics._inputs.arrays import Coded, Column, RepeatedColumn, objects
-from streammetrics._inputs.containers import CONVERTERS, as_array
+from streammetrics._inputs.containers import CONVERTERS, as_array, column_names
 from streammetrics._inputs.declared import Input
 from streammetrics._inputs.distinct import examples, factorize
 from streammetrics._inputs.keys import Key, group_key, is_missing
@@ -85,10 +85,8 @@ def as_keys(value: Any, name: str) -> Any:
         return group_key(value)
     elif isinstance(value, list) and not (value and isinstance(value[0], list)):
         return objects(value)  # numpy would take the parts of tuple keys for columns
-    elif CONVERTERS[type(value)].named and not hasattr(value, "dims"):
-        return _tuples(
-            [as_keys(value[column], name) for column in getattr(value, "column_names", None) or value.columns]
-        )
+    elif CONVERTERS[type(value)].named and (columns := column_names(value)) is not None:
+        return _tuples([as_keys(value[column], name) for column in columns])
     else:
         keys = as_array(value, name, keys=True)
     return group_key(keys[()]) if keys is not None and keys.ndim == 0 else keys

@@ -54,6 +54,13 @@ def as_array(value: Any, name: str, keys: bool = False) -> Any:
         raise InputError(f"{name} cannot be read as a rectangular array: {error}") from error
 
 
+def column_names(value: Any) -> Any:
+    """Those of a frame, or None for anything else."""
+    if not hasattr(type(value), "columns"):
+        return None
+    return value.column_names if hasattr(type(value), "column_names") else value.columns
+
+
 def _choose(kind: type) -> Converter:
     def is_a(module: str, name: str) -> bool:
         return issubclass(kind, getattr(sys.modules.get(module), name, ()))

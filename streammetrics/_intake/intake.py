@@ -72,11 +72,13 @@ class Intake:
         if type(first) is not ndarray or type(last) is not ndarray or len(inputs) > 2:
             if (found := self._converters.get((type(first), type(last)))) is None:
                 found = self._converters[type(first), type(last)] = _converters(self.task, type(first), type(last))
-            of_first, of_last, indexed, tensor = found
+            of_first, of_last, indexed, tensor, dimensions = found
             if tensor and on_gpu(last):
                 return self._add_from_gpu(inputs, weight, group, time, cluster)
             if indexed:
                 check_indexes((*inputs, weight, group, time, cluster), self.task.doubts)
+            if dimensions:
+                weight, group, time, cluster = self.task.spread(inputs, weight, group, time, cluster)
             try:
                 arrays = of_first and ((of_first(first), of_last(last)) if len(inputs) == 2 else (of_first(first),))
             except Exception:  # the long way words the error
@@ -142,6 +144,7 @@ class Intake:
                 pass
             finally:
                 self._busy = busy
+        check_indexes(values, self.task.doubts)
         batch = Batch(self.task.line_up(self.task.convert(values)), weight, group, time, cluster)
         if batch.size != 1:
             raise InputError(f"update_one takes one row, but was given {batch.size}. Use update for a batch")
@@ -293,10 +296,10 @@ class Intake:
         return state
 
 
-def _converters(task: Task, first: type, last: type) -> tuple[Any, Any, bool, bool]:
+def _converters(task: Task, first: type, last: type) -> tuple[Any, Any, bool, bool, bool]:
     """For the first and last input: their converters, if `Task.convert` would do no more than call them.
 
-    Then whether either has a pandas index, and whether the last may be on a GPU.
+    Then whether either has a pandas index, whether the last may be on a GPU, and whether the first names dimensions.
     """
     ends = [(CONVERTERS[first], task.inputs[0]), (CONVERTERS[last], task.inputs[-1])]
     functions: list[Any] = [converter[type(declared.rule) is not Numbers] for converter, declared in ends]
@@ -304,7 +307,8 @@ def _converters(task: Task, first: type, last: type) -> tuple[Any, Any, bool, bo
         one_row = converter.indexed and () not in declared.shapes
         if converter.named or converter.nested or one_row or len(task.inputs) > 2:
             functions = [None, None]
-    return functions[0], functions[1], any(converter.indexed for converter, _ in ends), hasattr(last, "is_cuda")
+    indexed = any(converter.indexed for converter, _ in ends)
+    return functions[0], functions[1], indexed, hasattr(last, "is_cuda"), hasattr(first, "dims")
 
 
 def _never(value: Any) -> bool:

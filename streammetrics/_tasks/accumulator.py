@@ -170,6 +170,8 @@ class Accumulator:
         task = self._task
         state = new_state(task, None if task.settings.window is None else task.settings.replace(window=None))
         check_indexes((*inputs, weight), task.doubts)
+        if hasattr(inputs[0], "dims"):
+            weight, cluster = task.spread(inputs, weight, cluster)
         feed(state, task, Batch(task.line_up(task.convert(inputs)), weight, cluster=cluster))
         return self._result(state.finished().readable(), 0, state.skipped)
 

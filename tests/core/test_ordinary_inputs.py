@@ -85,6 +85,45 @@ def test_dimensions_are_paired_by_name():
     assert measured(sm.Multiclass(["a", "b"], input="scores"), truth, scores * 1.0)["accuracy"] == 1
 
 
+@pytest.mark.parametrize("longitudes", [3, 4])
+def test_weights_groups_and_coordinates_of_xarrays_are_paired_by_name(longitudes):
+    values = np.random.default_rng(0).random((3, 3, 3, longitudes))
+    y, p, w = (xr.DataArray(each, {"lat": [0, 30, 60]}, ("time", "lat", "lon")) for each in values)
+    by_latitude, errors = np.cos(np.radians(y.lat)), abs(p - y)
+    for weights in (by_latitude, by_latitude[::-1], w.T, w[0], w[:, 0, 0]):
+        wanted = pytest.approx(float(errors.weighted(weights).mean()))
+        assert measured(sm.Regression(), y, p[:, ::-1], sample_weight=weights)["mae"] == wanted
+        assert sm.Regression().evaluate(y, p.T, sample_weight=weights)["mae"] == wanted
+    m = sm.Regression()
+    m.update(y, p, group=y.lat)
+    assert m.compute_groups()[30]["mae"] == pytest.approx(float(errors.sel(lat=30).mean()))
+    outputs = measured(sm.Regression(n_outputs=longitudes), y, p, sample_weight=w[..., 0].T)
+    assert outputs["mae"] == pytest.approx(float(errors.weighted(w[..., 0]).mean()))
+
+
+@pytest.mark.parametrize("make", [lambda: sm.Regression(n_outputs=2), lambda: sm.Multilabel(2)])
+def test_columns_that_change_places_between_batches_warn(make):
+    m, frame = make(), pd.DataFrame({"a": [1], "b": [0]})
+    m.update(frame, frame)
+    warns_once(m, "in an earlier batch", frame[["b", "a"]], frame)
+    with pytest.warns(sm.StreamMetricsWarning, match="paired by position"):
+        sm.Regression(n_outputs=2).update_one(frame.iloc[0], frame.iloc[0, ::-1])
+
+
+def test_a_mapping_where_there_are_no_labels_is_refused():
+    with pytest.raises(sm.InputError, match="no labels to pair it with"):
+        sm.Ranking().update_one({"a": 1, "b": 0}, {"a": 0.5, "b": 0.2})
+    with pytest.raises(sm.InputError, match=r"group cannot be read.*it is a dict"):
+        sm.Binary().update([1], [1], group={"region": ["eu"]})
+
+
+def test_columns_may_have_the_names_of_other_containers_attributes():
+    frame = pd.DataFrame({"dims": [1, 2], "column_names": [3, 4]})
+    m = sm.Regression(n_outputs=2)
+    m.update(frame, frame.iloc[:, ::-1], group=frame)
+    assert m.compute_groups()[1, 3]["mae"] == 0
+
+
 def test_indexes_in_different_orders_warn():
     truth, prediction = pd.Series([1, 2, 9], list("abc")), pd.Series([9, 1, 2], list("cab"))
     assert warns_once(sm.Regression(), "paired by position", truth, prediction)["mae"] == pytest.approx(16 / 3)
