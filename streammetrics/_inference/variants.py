@@ -70,7 +70,7 @@ def _without_each_part(s: Snapshot) -> list[Snapshot]:
 
 def jackknife(s: Snapshot, key: str) -> Spread | None:
     """None if too few parts have rows, or too few rows have the weight."""
-    enough = min(np.count_nonzero(part_sizes(s)), round(s.totals.effective_rows)) >= FEWEST_PARTS
+    enough = min(int(np.count_nonzero(part_sizes(s))), round(s.totals.effective_rows)) >= FEWEST_PARTS
     return _spread(_without_each_part(s), key) if enough else None
 
 
