@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from streammetrics._inputs.keys import Key, Label
+from streammetrics._settings.checks import flag
 from streammetrics._settings.settings import Settings
 from streammetrics._statistics.bundle import Bundle
 from streammetrics._statistics.statistic import Moves, Statistic
@@ -22,6 +23,12 @@ _T = TypeVar("_T")
 Interval: TypeAlias = tuple[float, float]
 
 HIGHER, LOWER, NEITHER = 1, -1, 0
+
+
+def direction_of(higher_is_better: Any) -> int:
+    return NEITHER if higher_is_better is None else HIGHER if flag(higher_is_better, "higher_is_better") else LOWER
+
+
 #: The values that a metric can take.
 SHARE, CORRELATION = (0.0, 1.0), (-1.0, 1.0)
 MAGNITUDE, SKILL, ANY = (0.0, math.inf), (-math.inf, 1.0), (-math.inf, math.inf)
@@ -56,11 +63,14 @@ class Need(NamedTuple):
 class Snapshot:
     """One slot of statistics that will not change again."""
 
-    __slots__ = ("bundle", "group", "labels", "memo", "settings", "slot", "task", "totals")
+    __slots__ = ("bundle", "group", "labels", "late", "memo", "settings", "skipped", "slot", "task", "totals")
 
-    def __init__(self, task: Task, labels: Sequence[Label], bundle: Bundle, slot: int, group: Key = None) -> None:
+    def __init__(
+        self, task: Task, labels: Sequence[Label], bundle: Bundle, slot: int,
+        group: Key = None, skipped: int = 0, late: int = 0,
+    ) -> None:  # fmt: skip
         self.task, self.settings, self.labels, self.bundle, self.slot = task, task.settings, labels, bundle, slot
-        self.group = group
+        self.group, self.skipped, self.late = group, skipped, late
         self.totals = bundle.base.totals(slot)
         self.memo: dict[Any, Any] = {}
 
@@ -72,6 +82,10 @@ class Snapshot:
 
     def read(self, name: str) -> Any:
         return self[name].read(self.slot)
+
+    def variant(self, bundle: Bundle, slot: int, task: Task | None = None) -> Snapshot:
+        """Of the same rows, but with other statistics, or with another task's metrics."""
+        return Snapshot(task or self.task, self.labels, bundle, slot, self.group, self.skipped, self.late)
 
     def alone(self) -> Bundle:
         """A copy of its statistics as they are kept, in one slot."""
@@ -115,7 +129,7 @@ class Metric(NamedTuple):
     #: Whether it is the least or greatest of the rows, which can neither decay nor have an interval.
     extreme: bool = False
     #: The value for one output, by position.
-    part: Callable[[Snapshot, int], float] | None = None
+    of_output: Callable[[Snapshot, int], float] | None = None
     better: int = HIGHER
     limits: Interval = SHARE
     #: Whether it is a function of the result, and so may read any statistic that is kept.

@@ -31,23 +31,32 @@ class Spread(NamedTuple):
             return Spread(self.centre - other.centre, self.values - other.values)
 
 
+def _value_or_nan(variant: Snapshot, key: str) -> float:
+    """A user's function may fail on counts that no row gave it, as `math.log` does on 0."""
+    try:
+        return variant.value(key)
+    except (ArithmeticError, ValueError):
+        return math.nan
+
+
 def _spread(variants: list[Snapshot], key: str) -> Spread:
     with np.errstate(all="ignore"):
-        centre, *values = (variant.value(key) for variant in variants)
+        centre, *values = (_value_or_nan(variant, key) for variant in variants)
     return Spread(centre, np.array(values))
 
 
 def _variants(s: Snapshot, members: dict[str, Any], count: int) -> list[Snapshot]:
     bundle = Bundle(members, count)
-    return [Snapshot(s.task, s.labels, bundle, slot, s.group) for slot in range(count)]
+    return [s.variant(bundle, slot) for slot in range(count)]
 
 
 @once
 def part_sizes(s: Snapshot) -> np.ndarray:
-    """The number of rows in each part."""
+    """The number of rows in each part, or 0 if they have no weight."""
     assert s.bundle.in_parts is not None
     base = s.bundle.in_parts.members["base"]
-    return np.array([base.inner.totals(slot).rows for slot in base.slots(np.array([s.slot])).tolist()])
+    totals = map(base.inner.totals, base.slots(np.array([s.slot])).tolist())
+    return np.array([each.rows if each.weight > 0 else 0 for each in totals])
 
 
 @once
@@ -60,14 +69,20 @@ def _without_each_part(s: Snapshot) -> list[Snapshot]:
 
 
 def jackknife(s: Snapshot, key: str) -> Spread | None:
-    """None if too few parts have rows."""
-    return _spread(_without_each_part(s), key) if np.count_nonzero(part_sizes(s)) >= FEWEST_PARTS else None
+    """None if too few parts have rows, or too few rows have the weight."""
+    enough = min(int(np.count_nonzero(part_sizes(s))), round(s.totals.effective_rows)) >= FEWEST_PARTS
+    return _spread(_without_each_part(s), key) if enough else None
 
 
 def jackknife_variance(spread: Spread) -> float:
     if not np.isfinite(spread.values).all():  # the metric hangs on one part
         return math.nan
     return float(np.var(spread.values - spread.values[0])) * (len(spread.values) - 1)
+
+
+def freedom(s: Snapshot, spread: Spread) -> float:
+    """A jackknife's degrees of freedom. Where a few rows have all of the weight, more parts add none."""
+    return min(len(spread.values), round(s.totals.effective_rows)) - 1
 
 
 def crowding(s: Snapshot, key: str) -> float:
@@ -121,7 +136,7 @@ class _Fixed:
 def statistics_read(s: Snapshot, key: str) -> set[str]:
     members = _Watched(s.bundle.members)
     members.read = set()
-    watched = Snapshot(s.task, s.labels, Bundle(members, s.bundle.slots), s.slot, s.group)
+    watched = s.variant(Bundle(members, s.bundle.slots), s.slot)
     members.read.clear()
     watched.value(key)
     return members.read

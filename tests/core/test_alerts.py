@@ -1,6 +1,8 @@
 """Alerts fire on evidence, once, and recover only on evidence."""
 
+import copy
 import json
+import pickle
 import time
 
 import numpy as np
@@ -68,6 +70,30 @@ def test_a_few_rows_fire_only_if_they_are_overwhelming():
     assert alerts.check(m) == []
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 20])
+def test_small_healthy_groups_stay_quiet_whatever_the_metric(size):
+    rng, groups = np.random.default_rng(0), np.arange(100 * size) // size
+    y, (labels, scores) = rng.normal(size=len(groups)), scored(len(groups))
+    miss = sm.RowMean("miss", lambda y, p: y != (p >= 0.5))
+    watched = [
+        (sm.Regression(), (y, y + rng.normal(size=len(y)) / 2), ["r2<0.7", "pearson<0.85"]),
+        (sm.Regression(), (y.round(), np.zeros(len(y))), ["mae>0.9", "bias>0.1"]),
+        (sm.Summary(), (y,), ["std>1.05", "std<0.95"]),
+        (sm.Binary("probabilities", metrics=miss), (labels, scores), ["miss>0.3"]),
+        (sm.Drift(sm.Binary("probabilities").evaluate(*scored(2000))), (scores,), ["psi>0.25", "jensen_shannon>0.2"]),
+    ]
+    for m, data, rules in watched:
+        assert sm.Alerts(rules).check(filled(m, *data, group=groups)) == []
+
+
+def test_a_plain_breach_fires_at_once_without_an_interval_or_any_spread():
+    y = np.random.default_rng(0).normal(size=200)
+    rules = ["r2<0.7", "pearson<0.9"]
+    assert [change.rule for change in sm.Alerts(rules).check(filled(sm.Regression(), y, y[::-1]))] == rules
+    rules = ["mean>1", "std<0.1", "sum>79"]
+    assert [change.rule for change in sm.Alerts(rules).check(filled(sm.Summary(), [2] * 40))] == rules
+
+
 def test_a_dead_service_has_no_data_and_does_not_recover(monkeypatch):
     now = [1.8e9]
     monkeypatch.setattr(time, "time", lambda: now[0])
@@ -126,6 +152,18 @@ def test_a_shared_and_its_pending_labels(tmp_path):
     assert [change.value for change in changes] == [0.1, 20]
 
 
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copy_keeps_the_reference_and_what_stands(clone):
+    reference = filled(sm.Binary(metrics="f1"), *rows(900, 100), group="eu")
+    m = filled(sm.Binary(), *rows(500, 500), group="eu")
+    alerts = sm.Alerts("sensitivity<reference-0.02", reference=reference, false_alarm=0.01)
+    alerts.check(m)
+    twin = clone(alerts)
+    assert (repr(twin), twin.firing, twin.check(m)) == (repr(alerts), alerts.firing, [])
+    m.update(*rows(9000, 0), group="eu")
+    assert twin.check(m) == alerts.check(m) != []
+
+
 def test_the_state_survives_a_restart():
     m, alerts = sm.Binary(window=sm.RowWindow(400, 100)), sm.Alerts(["accuracy<0.8", "count>0"])
     m.update(*rows(100, 300), group=("eu", 1))
@@ -145,6 +183,7 @@ def test_the_state_survives_a_restart():
         (lambda: sm.Alerts("f1 is low"), "is not a rule"),
         (lambda: sm.Alerts("f1<reference"), "needs reference="),
         (lambda: sm.Alerts("f1<reference", reference=sm.Binary()), "too few rows"),
+        (lambda: sm.Alerts("psi>reference", reference=sm.Binary()), "cannot set the limit"),
         (lambda: sm.Alerts("f1<0.5", false_alarm=5), "from 0 to 1"),
         (lambda: sm.Alerts("acuracy<0.5").check(sm.Binary()), "Did you mean 'accuracy'"),
         (lambda: sm.Alerts("pending>5").check(sm.Binary()), "late labels of a Shared"),
