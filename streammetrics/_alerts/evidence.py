@@ -7,7 +7,7 @@ import math
 
 from streammetrics._declarations.metric import Interval, Snapshot
 from streammetrics._formulas.intervals import alike_by_chance, normal_quantile, student_quantile
-from streammetrics._inference.single import method_of
+from streammetrics._inference.single import Method, method_of, redrawn_method
 
 #: The measure of variation remembers about this many panes.
 _MEMORY = 1000
@@ -57,11 +57,12 @@ def _row_variance(s: Snapshot, key: str) -> float:
 
 def standard_error(s: Snapshot, key: str, direction: int, quantile: float) -> float:
     """On one side of the value, as an interval of this many standard errors has it. It is 0 without an interval."""
-    if (method := method_of(s, key)) is None:
-        return 0.0
+    return _error_by(method_of(s, key), s.value(key), direction, quantile)
+
+
+def _error_by(method: Method | None, value: float, direction: int, quantile: float) -> float:
     quantile = min(quantile, 7.5)  # beyond which the level would round to 1
-    end = method(math.erf(quantile / math.sqrt(2)))[direction > 0]
-    return abs(end - s.value(key)) / quantile
+    return 0.0 if method is None else abs(method(math.erf(quantile / math.sqrt(2)))[direction > 0] - value) / quantile
 
 
 def _is_roughly_past(value: float, limit: float, limits: Interval, rows: float, chance: float) -> bool:
@@ -91,22 +92,27 @@ def is_past(
     quantile, gap = normal_quantile(1 - 2 * max(chance, 1e-15)), abs(value - limit)
     if metric.extreme or math.isinf(value) or not metric.limits[0] <= limit <= metric.limits[1]:
         return True
-    if method_of(s, key) is None:  # the panes may still tell how much it varies
+    if (method := method_of(s, key)) is None:  # the panes may still tell how much it varies
         if variation.count < _FEWEST_PANES:
             return _is_roughly_past(value, limit, metric.limits, rows, chance)
         return gap >= quantile * math.sqrt(variation.beside(variation.mean) / rows + limit_error**2)
-    error, (lowest, highest) = standard_error(s, key, -direction, quantile), metric.limits
-    if not math.isfinite(error + limit_error) or alike_by_chance(value, error, rows):
-        return False
-    if not (math.isfinite(span := highest - lowest) and lowest < limit < highest and error):
-        return gap >= quantile * math.sqrt(variation.beside(error * error * rows) / rows + limit_error**2)
-    # This far out, a share is too skewed for a normal tail. So find the number of rows for which the interval would
-    # be Wilson's, and take the binomial likelihood ratio.
-    share, at = ((each - lowest) / span for each in (value, limit))
-    end = min(max(share - direction * error * min(quantile, 7.5) / span, 1e-12), 1 - 1e-12)
-    independent = at * (1 - at) / (end * (1 - end)) * error * error * rows
-    size = at * (1 - at) * span * span / (variation.beside(independent) / rows + limit_error**2)
-    divergence = sum(p * math.log(p / q) for p, q in ((share, at), (1 - share, 1 - at)) if p > 0)
-    if share in (0, 1):  # where the chance is known exactly, and for a few rows is far more than a normal tail says
-        return size * divergence >= -math.log(max(chance, 1e-15))
-    return 2 * size * divergence >= quantile * quantile
+    (lowest, highest), span = metric.limits, metric.limits[1] - metric.limits[0]
+
+    def shown_by(method: Method | None) -> bool:
+        error = _error_by(method, value, -direction, quantile)
+        if not math.isfinite(error + limit_error) or alike_by_chance(value, error, rows):
+            return False
+        if not (math.isfinite(span) and lowest < limit < highest and error):
+            return gap >= quantile * math.sqrt(variation.beside(error * error * rows) / rows + limit_error**2)
+        # This far out, a share is too skewed for a normal tail. So find the number of rows for which the interval
+        # would be Wilson's, and take the binomial likelihood ratio.
+        share, at = ((each - lowest) / span for each in (value, limit))
+        end = min(max(share - direction * error * min(quantile, 7.5) / span, 1e-12), 1 - 1e-12)
+        independent = at * (1 - at) / (end * (1 - end)) * error * error * rows
+        size = at * (1 - at) * span * span / (variation.beside(independent) / rows + limit_error**2)
+        divergence = sum(p * math.log(p / q) for p, q in ((share, at), (1 - share, 1 - at)) if p > 0)
+        if share in (0, 1):  # where the chance is known exactly, and for a few rows is far more than a normal tail says
+            return size * divergence >= -math.log(max(chance, 1e-15))
+        return 2 * size * divergence >= quantile * quantile
+
+    return shown_by(method) and (not metric.rows_given or shown_by(redrawn_method(s, key)))

@@ -136,6 +136,8 @@ class Metric(NamedTuple):
     reads_result: bool = False
     #: What must be said wherever it is shown.
     caveat: str = ""
+    #: Whether its closed form takes the rows as given, and so leaves out the luck of which rows came.
+    rows_given: bool = False
 
 
 Catalogue: TypeAlias = dict[str, Metric]

@@ -52,9 +52,14 @@ def method_of(s: Snapshot, key: str) -> Method | None:
 
 def independent_method(s: Snapshot, key: str) -> Method | None:
     """Taking the rows to be independent, whatever parts there are."""
-    metric, value = s.task.metrics[key], s.value(key)
-    if (closed_form := metric.interval) is not None:
+    if (closed_form := s.task.metrics[key].interval) is not None:
         return lambda level: closed_form(s, level)
+    return redrawn_method(s, key)
+
+
+def redrawn_method(s: Snapshot, key: str) -> Method | None:
+    """From variants of the stored counts, whatever closed form there is."""
+    metric, value = s.task.metrics[key], s.value(key)
     if (found := variants.redrawn(s, key)) is None:
         return None
     name, (centre, values) = found

@@ -86,6 +86,18 @@ def test_small_healthy_groups_stay_quiet_whatever_the_metric(size):
         assert sm.Alerts(rules).check(filled(m, *data, group=groups)) == []
 
 
+@pytest.mark.parametrize("size", [50, 200])
+def test_an_estimate_allows_for_the_luck_of_which_rows_came(size):
+    rng = np.random.default_rng(0)
+    known, live = (rng.choice([0.001, 0.45, 0.99], rows, p=[0.9, 0.08, 0.02]) for rows in (200_000, 100 * size))
+    reference = sm.Binary("probabilities").evaluate(rng.random(len(known)) < known, known)
+    alerts = sm.Alerts(["estimated_f1<reference", "estimated_recall<reference"], reference=reference)
+    assert alerts.check(filled(sm.Drift(reference), live, group=np.arange(len(live)) // size)) == []
+    none_positive = filled(sm.Drift(reference), np.minimum(live, 0.45))
+    assert len(alerts.check(none_positive)) == 2
+    assert none_positive.compute().confidence_interval("estimated_f1")[1] > 0
+
+
 def test_a_plain_breach_fires_at_once_without_an_interval_or_any_spread():
     y = np.random.default_rng(0).normal(size=200)
     rules = ["r2<0.7", "pearson<0.9"]
