@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from streammetrics._alerts.evidence import Variation, is_past, standard_error
-from streammetrics._alerts.looks import Look
+from streammetrics._alerts.looks import SHARE_OF_A_RUN, Look
 from streammetrics._alerts.rules import COUNTS, AlertRule
 from streammetrics._alerts.sources import look_at_source, reference_for, source_for
 from streammetrics._declarations.metric import Snapshot
@@ -191,6 +191,9 @@ class Alerts:
             if is_past(s, key, limit, rule.direction, chance, variation, error):
                 return alert(FIRING, s)
         if standing is None:
+            for s in look.runs(group, lambda s: rule.breached_by(s.value(key), limit)) if breaching else ():
+                if is_past(s, key, limit, rule.direction, chance * SHARE_OF_A_RUN, variation, error):
+                    return alert(FIRING, s)
             return None
         back = not breaching and is_past(spans[0], key, limit, -rule.direction, _RECOVERY_CHANCE, variation)
         return alert(RECOVERED if back else UNSURE, spans[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from streammetrics._declarations.metric import Snapshot
@@ -18,6 +18,10 @@ _MOST_NEW_PANES = 100
 #: Looks at a sliding window overlap. At 4.5 standard errors, they cross as often as this many independent ones for each
 #: length of the window, or less often (Siegmund's approximation).
 _RENEWALS = 12
+#: A breach too slight to show in one period is also tested on this many, if it has lasted through each of them.
+_RUNS = (2, 4, 8, 16, 32)
+#: Each of those is tested at this share of the chance that one period is.
+SHARE_OF_A_RUN = 0.05
 
 #: A snapshot for each group, and under None for all rows.
 Scopes = dict[Key, Snapshot]
@@ -31,6 +35,22 @@ class Look(NamedTuple):
     last_complete: int | None = None
     #: How many independent tests this look is worth, at most.
     tests: float = 1.0
+    #: If the look is at one of a series of periods: `(back, count)` gives `count` of them together, ending `back` ago.
+    earlier: Callable[[int, int], Scopes] | None = None
+
+    def in_series(self, earlier: Callable[[int, int], Scopes]) -> Look:
+        return self._replace(earlier=earlier, tests=self.tests * (1 + len(_RUNS) * SHARE_OF_A_RUN))
+
+    def runs(self, group: Key, breaches: Callable[[Snapshot], bool]) -> Iterator[Snapshot]:
+        """Longer and longer stretches that end with this period, for as long as they and all their periods breach."""
+        for back in range(1, _RUNS[-1]) if self.earlier else ():
+            assert self.earlier is not None
+            if (period := self.earlier(back, 1).get(group)) is None or not breaches(period):
+                return
+            if back + 1 in _RUNS:
+                if not breaches(run := self.earlier(0, back + 1)[group]):
+                    return
+                yield run
 
 
 def look_of(whole: Result, groups: Mapping[Any, Result]) -> Look:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ from streammetrics._alerts.alerts import (
     settle,
     verdicts_on,
 )
-from streammetrics._alerts.looks import look_of
+from streammetrics._alerts.looks import Look, Scopes, look_of
 from streammetrics._alerts.rules import COUNTS, AlertRule
 from streammetrics._cli.report import NO_GROUP, Report, declared, interval
 from streammetrics._cli.tracks import DRIFT, MEASURED
@@ -35,10 +36,22 @@ def _alerts_for(report: Report, rules: Iterable[AlertRule]) -> sm.Alerts:
     return sm.Alerts(list(map(str, rules)), reference=reference)
 
 
-def _occasion(report: Report, looks: int = LOOKS, *, in_turn: bool = True) -> Occasion:
+def _looks(report: Report) -> dict[str, Look]:
     sources = {MEASURED: look_of(report.result, report.groups)} if report.takes_labels else {}
     if report.drift is not None:
         sources[DRIFT] = look_of(report.drift, report.drift_groups)
+    return sources
+
+
+def _occasion(report: Report, looks: int = LOOKS, *, in_turn: bool = True) -> Occasion:
+    sources = _looks(report)
+    if (report_of := report.earlier) is not None:
+        looks_of = functools.cache(lambda back, count: _looks(report_of(back, count)))
+
+        def earlier(name: str, back: int, count: int) -> Scopes:
+            return looks_of(back, count)[name].spans[0]
+
+        sources = {name: look.in_series(functools.partial(earlier, name)) for name, look in sources.items()}
     counts = {"skipped": report.skipped, "late": report.late or 0, "pending": (report.join or {}).get("pending", 0)}
     return Occasion(sources, counts, looks, () if in_turn else list(sources), NO_GROUP)
 

@@ -263,8 +263,15 @@ class Monitor:
 
     def report_period(self, end: float, *, grouped: bool = True) -> Report:
         assert self.periods is not None
-        parts = {name: track.periods.ending_at(end) for name, track in self.tracks.items() if track.periods}
+        tracks = {name: track.periods for name, track in self.tracks.items() if track.periods}
+        parts = {name: periods.ending_at(end) for name, periods in tracks.items()}
         report = self._report({name: accumulator for name, (_, accumulator) in parts.items()}, grouped)
+
+        def earlier(back: int, count: int) -> Report:
+            watched = tracks.keys() - {VERSUS}
+            return self._report({name: tracks[name].before(end, back, count) for name in watched}, grouped)
+
+        report.earlier = None if self.job.span else earlier
         return report.covering(parts[MEASURED][0], end, self.periods.boundaries.zone)
 
     def _report(

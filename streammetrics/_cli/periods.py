@@ -166,6 +166,13 @@ class Periods(Panes):
         first = self._first(stop)
         return first / 1000, self.within((first, stop))
 
+    def before(self, end: float, back: int, count: int) -> sm.Accumulator:
+        """This many periods together, of which the last is `back` before the one that ends at `end`."""
+        edges = [round(end * 1000)]
+        for _ in range(back + count):
+            edges.append(self._period_start(edges[-1]))
+        return self.within((edges[-1], edges[back]))
+
     def spans(self) -> list[Span]:
         """Of the periods that have rows, without their windows."""
         return [(self._period_start(stop), stop) for stop in (round(end * 1000) for end in self.ends())]

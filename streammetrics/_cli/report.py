@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
@@ -107,6 +107,8 @@ class Report:
     takes_labels: bool = True
     #: Whether there is time for the intervals of `result` and `drift` that have no closed form.
     thorough: bool = True
+    #: Of a period that shares no rows with others: `(back, count)` gives the report on `count`, ending `back` ago.
+    earlier: Callable[[int, int], Report] | None = None
 
     def covering(self, start: float, end: float, zone: tzinfo) -> Report:
         """As the report of one period among many."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def _distances(reference: Reference) -> Catalogue:
     return {key: metric for key, metric in found.items() if key != "ks" or reference.edges is not None}
 
 
-def _estimate(reference: Reference, name: str, formula: _Formula, *needs: Need, **options: object) -> Metric:
+def _estimate(reference: Reference, name: str, formula: _Formula, *needs: Need, **options: Any) -> Metric:
     """A bin of n rows counts as n·c positives and n(1 − c) negatives, c being its calibrated chance."""
 
     def expected(s: Snapshot) -> tuple[np.ndarray, np.ndarray]:
@@ -113,9 +113,7 @@ def _estimate(reference: Reference, name: str, formula: _Formula, *needs: Need, 
             return lowest + (highest - lowest) * ends[0], lowest + (highest - lowest) * ends[1]
         return max(value - half, lowest), min(value + half, highest)
 
-    metric = Metric(lambda s: formula(*expected(s)), needs, interval, caveat=CAVEAT, rows_given=True)._replace(
-        **options
-    )  # type: ignore[arg-type]
+    metric = Metric(lambda s: formula(*expected(s)), needs, interval, caveat=CAVEAT, rows_given=True, **options)
     return metric
 
 

@@ -69,10 +69,29 @@ def test_one_bad_period_fires_and_so_does_a_bad_whole(cli):
     assert (outcome.status, [len(line["alerts"]) for line in outcome.lines]) == (1, [0, 1])
     assert "from 2024-01-02" in cli(*flags).out
 
-    write("log", "label,guess,t\n" + "".join(f"1,0,2024-01-{day}\n" for day in range(10, 30)))
+    write("log", "label,guess,t\n" + "".join(f"1,0,2024-01-{day}\n" * 2 for day in range(10, 13)))
     outcome = cli(*flags, "--json")
     assert (outcome.status, any(line["alerts"] for line in outcome.lines)) == (1, False)
     assert "ALERT recall<0.6 overall" in outcome.err
+
+
+def test_a_slight_breach_fires_once_it_has_lasted(cli, watch):
+    wrong = [5] * 5 + [14, 14, 5] * 3 + [14] * 16 + [5]
+    days = [1704067200 + 86400 * day for day in range(len(wrong))]
+    write(
+        "log",
+        "label,guess,t\n"
+        + "".join(f"1,{int(n >= k)},{t}\n" for t, k in zip(days, wrong, strict=True) for n in range(100)),
+    )
+    flags = ("log", LABELS, "--time t --every day --alert 'accuracy<0.9'")
+    alerts = [line["alerts"] for line in cli("eval", *flags, "--json").lines]
+    assert [day for day, found in enumerate(alerts) if found] == [29] and alerts[29][0]["value"] == 0.86
+
+    append("log", "".join(f"1,{int(n >= 17)},{days[-1] + 86400 * day}\n" for day in range(1, 20) for n in range(100)))
+    lines = watch(iter([lambda line: line["start"] > "2024-02-17"]), *flags).lines
+    assert [(line["start"][:10], each["state"]) for line in lines for each in line["alerts"]] == [
+        ("2024-02-08", "firing")
+    ]
 
 
 def test_one_wrong_row_in_a_group_does_not_fire(cli):

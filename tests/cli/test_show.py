@@ -71,7 +71,7 @@ def test_the_versions_of_a_store(cli):
     assert "version" not in (plain := cli("show store.db --version '' --json").json) and plain["count"] == 1
     assert "It has '', '[b]old', '2026-03'" in cli("show store.db --version v9").error
     listed = cli("show store.db --versions").out.splitlines()
-    assert [line.partition(" rows")[0] for line in listed] == ["(no version): 1", "[b]old: 2", "2026-03: 3"]
+    assert [line.partition(" row")[0] for line in listed] == ["(no version): 1", "[b]old: 2", "2026-03: 3"]
     assert "threshold=0.2" in listed[1]
     assert "no version 'v9'" in cli("show store.db --drop-version v9").error
     assert "only --name and --json" in cli("show store.db --drop-version '' --save copy").error

@@ -18,6 +18,7 @@ from streammetrics._cli.escaping import plain
 from streammetrics._cli.failures import relay_warnings
 from streammetrics._cli.output import terminal
 from streammetrics._cli.output.as_json import to_line
+from streammetrics._cli.output.text import counted
 from streammetrics._cli.page.material import Material, material_of_saved
 from streammetrics._cli.report import Report, report_on, stretch
 from streammetrics._cli.state import Saved, read_saved
@@ -210,7 +211,7 @@ def _list_versions(locations: Sequence[str], options: dict[str, Any]) -> None:
         if options["json"]:
             click.echo(json.dumps({"version": version, "count": count}))
         else:
-            click.echo(plain(f"{version or '(no version)'}: {count:,} rows, {total!r}"))
+            click.echo(plain(f"{version or '(no version)'}: {counted(count, 'row')}, {total!r}"))
 
 
 def _name_in(store: StoreReader, name: str | None) -> str:
