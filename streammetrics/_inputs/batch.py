@@ -56,13 +56,14 @@ def line_up(inputs: Sequence[Input], arrays: Sequence[Any], hint: str = "") -> L
     return LinedUp(columns, shape)
 
 
-def _readings(declared: Input, array: Any, rank: int) -> Any:
+def _readings(declared: Input, array: Any, rank: int) -> list[tuple[Any, Any]]:
+    """Not a generator: an interrupt is lost if it comes while an unfinished one is being closed."""
+    plain = [(array, row) for row in declared.shapes if len(row) <= array.ndim]
     blank = array.ndim <= 1 and declared.shapes[0] and widened_if_missing(array, declared.shapes[0][0])
-    if isinstance(blank, np.ndarray) and blank is not array and array.ndim < rank:
-        yield blank, declared.shapes[0]
-    yield from ((array, row) for row in declared.shapes if len(row) <= array.ndim)
-    if isinstance(blank, np.ndarray):
-        yield blank, declared.shapes[0]
+    if not isinstance(blank, np.ndarray):
+        return plain
+    widened = [(blank, declared.shapes[0])]
+    return widened + plain if blank is not array and array.ndim < rank else plain + widened
 
 
 def widened_if_missing(array: Any, width: int) -> Any:

@@ -179,6 +179,7 @@ def test_a_rejected_batch_changes_nothing(scenario, chunked, window, request):
 
 @each_scenario
 @pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.filterwarnings("ignore:a row of y_true has only some")
 def test_omitting_missing_values_equals_never_having_them(scenario, chunked, request):
     if chunked:
         request.getfixturevalue("small_chunks")

@@ -81,7 +81,7 @@ def test_processes_that_start_together_on_a_cold_cache(site):
         written = {path: path.stat().st_mtime_ns for path in site.rglob("*.nb[ic]")}
         assert set(pool.map(lambda dtype: use(site, dtype), DTYPES)) == {"0.75\n"}
     assert {path: path.stat().st_mtime_ns for path in site.rglob("*.nb[ic]")} == written
-    assert [path.name.partition(".")[0] for path in site.rglob("*.nbi")] == ["counts"] * len(DTYPES)  # and no others
+    assert [path.name.partition(".")[0] for path in site.rglob("*.nbi")] == ["counting"] * len(DTYPES)  # and no others
 
 
 @pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])

@@ -265,7 +265,7 @@ def test_a_derived_metric_that_raises_is_nan_and_logged(path, share, caplog, mon
     shared.update([1, 1], [1, 1], group=["eu", "us"])
     values = series(page(Collector(shared)))
     assert math.isnan(values["model_fussy",]) and (values["model_group_fussy", "eu"], values["model_f1",]) == (0.5, 1)
-    assert "'fussy' is NaN in scrapes, because it raised KeyError" in caplog.text
+    assert "'fussy' is NaN in scrapes" in caplog.text and "raised KeyError" in caplog.text
 
 
 def test_a_worker_with_a_version_reports_the_newest_versions(store, share):

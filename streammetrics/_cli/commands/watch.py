@@ -107,6 +107,8 @@ class _Watch:
                 turns += 1
                 caught_up |= not busy or (turns > _BACKLOG_TURNS and time.monotonic() > patience)
                 if caught_up:
+                    if self._shown is None:  # so that rows which have been told of outlive a kill and a rotation
+                        self._save()
                     showing.attempt(self._show)
                     saving.attempt(self._save)
                     writing.attempt(self._write_files)
