@@ -125,13 +125,17 @@ class _KeyColumn:
         return Coded(self.array[:count], self.vocabulary.keys)
 
 
+def most_rows(task: Task) -> int:
+    """That an inbox of this task may hold."""
+    return min(MOST_ROWS, MOST_VALUES // max([math.prod(declared.shapes[-1]) for declared in task.inputs]))
+
+
 class Inbox:
     """It belongs to a state as that is now, so it is drained and dropped before any other change to the state."""
 
-    def __init__(self, task: Task, state: State) -> None:
+    def __init__(self, task: Task, state: State, rows: int) -> None:
         self.size = self.capacity = 0
-        widest = max([math.prod(declared.shapes[-1]) for declared in task.inputs])
-        self.most_rows = min(MOST_ROWS, MOST_VALUES // widest) if state.fits_any_rows() else 0
+        self._most_rows = rows if state.fits_any_rows() else 0
         # Pairs are quicker to go through than a zip.
         self._inputs = [(position, _column(task, state, position)) for position in range(len(task.inputs))]
         self._state, self._timeline, self._ungrouped = state, state.clock, state.takes_ungrouped()
@@ -145,9 +149,9 @@ class Inbox:
 
     def make_room(self, rows: int, inputs: Sequence[Any]) -> bool:
         """Grow to hold this many rows in all, if it may."""
-        if rows > self.most_rows:
+        if rows > self._most_rows:
             return False
-        capacity = min(max(4 * rows if self.size else rows, _FIRST_ROWS), self.most_rows)
+        capacity = min(max(4 * rows if self.size else rows, _FIRST_ROWS), self._most_rows)
         if not self.capacity:
             if not all(column.allocate(capacity, inputs[position]) for position, column in self._inputs):
                 return False

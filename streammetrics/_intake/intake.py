@@ -20,7 +20,7 @@ from streammetrics._inputs.rules import Numbers
 from streammetrics._inputs.times import as_time_array
 from streammetrics._intake.feeding import feed
 from streammetrics._intake.gpu_queue import GpuQueue, on_gpu
-from streammetrics._intake.inbox import MOST_ROWS, Inbox
+from streammetrics._intake.inbox import Inbox, most_rows
 from streammetrics._intake.locks import new_lock
 from streammetrics._jit.kernel import RELEASE_GIL_ABOVE, entry_point
 from streammetrics._jit.steps import assign
@@ -28,8 +28,8 @@ from streammetrics._windows.state import State
 
 #: Plain single rows join the state when their list is this long.
 LONGEST_LIST = 1 << 13
-#: A larger batch gains nothing from waiting in the inbox.
-_LONGEST_WAITING = MOST_ROWS // 4
+#: A batch of more values gains nothing from being copied to make it flat.
+_LONGEST_COPIED = 1 << 13
 _SHORT, _NO_KERNEL = RELEASE_GIL_ABOVE, (None, None, None)
 #: A weight, group or time of one of these types needs no converter.
 _PLAIN = frozenset({type(None), ndarray, str, int, float})
@@ -45,6 +45,8 @@ class Intake:
         #: Batches on their way from a GPU. While there are any, the inbox is not used.
         self._gpu: GpuQueue | None = None
         self._inbox: Inbox | None = None
+        #: A larger batch gains nothing from waiting in the inbox.
+        self._longest_waiting = most_rows(task) // 4
         #: Whether the lock's holder is changing something. If it finds this set, it is a signal handler.
         self._busy = False
         #: For the types of the first and last input, their converters if nothing else about them matters.
@@ -159,7 +161,7 @@ class Intake:
             plain = batch.weights is None and batch.groups is None and batch.group is None and batch.clusters is None
             if plain and self._add_directly([column.array for column in batch.columns]):
                 return
-            if 0 < batch.size * math.prod(batch.columns[-1].row_shape) <= _LONGEST_WAITING:
+            if 0 < batch.size * math.prod(batch.columns[-1].row_shape) <= _LONGEST_COPIED:
                 weight, groups, times, clusters = (column and column.take(0, batch.size) for column in extras)
                 arrays = [column.take(0, batch.size) for column in batch.columns]
                 if self._offer(
@@ -172,7 +174,7 @@ class Intake:
     def _offer(
         self, arrays: Sequence[Any], count: int, weight: Any, group: Any, time: Any, cluster: Any, rows_first: bool
     ) -> bool:
-        if not (rows_first and 0 < count <= _LONGEST_WAITING):
+        if not (rows_first and 0 < count <= self._longest_waiting):
             return False
         with self.lock:
             busy, self._busy = self._busy, True
@@ -187,7 +189,7 @@ class Intake:
                 self._busy = busy
 
     def _inbox_with_room(self, count: int, inputs: Sequence[Any]) -> Inbox | None:
-        if not self.task.waits or (self._gpu is not None and self._gpu.batches):
+        if not (self.task.waits and self._longest_waiting) or (self._gpu is not None and self._gpu.batches):
             return None
         rows = count
         if (inbox := self._inbox) is not None:
@@ -195,8 +197,8 @@ class Intake:
                 return inbox
             rows = max(count, inbox.size)  # a stream that has filled one will fill the next
             self._drain_inbox()
-        inbox = Inbox(self.task, self.state)
-        self._inbox = inbox if 0 < 4 * count <= inbox.most_rows and inbox.make_room(rows, inputs) else None
+        inbox = Inbox(self.task, self.state, 4 * self._longest_waiting)
+        self._inbox = inbox if inbox.make_room(rows, inputs) else None
         return self._inbox
 
     def _add_from_gpu(self, *arguments: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -34,6 +35,13 @@ from streammetrics._settings.settings import Settings
 from streammetrics._statistics.counts import LARGEST_MATRIX, Counts
 from streammetrics._statistics.sketch import Sketch
 
+
+@functools.lru_cache(16)
+def _cells_by_rank(top_k: tuple[int, ...]) -> np.ndarray:
+    """How many of the k's each rank misses, up to the one that misses all."""
+    return np.searchsorted(top_k, np.arange(top_k[-1] + 1), "right")
+
+
 SKETCH = Need(
     "sketch",
     lambda s: Sketch("score", "one_hot", len(s.classes), s.input == "probabilities", s.max_bins),
@@ -45,7 +53,7 @@ SKETCH = Need(
 _TOP_K = Need(
     "top_k",
     lambda s: Counts(len(s.top_k) + 1, "top_k"),
-    {"top_k": lambda c: np.searchsorted(c.settings.top_k, np.arange(c["rank"].max() + 1), "right").take(c["rank"])},
+    {"top_k": lambda c: _cells_by_rank(c.settings.top_k).take(c["rank"], mode="clip")},
 )
 
 

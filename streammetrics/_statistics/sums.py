@@ -18,7 +18,9 @@ CALIBRATION_BINS = 15
 _CALIBRATION_CELLS = 3 * CALIBRATION_BINS
 # As in scikit-learn's calibration_curve, a probability on an edge belongs to the bin below.
 CALIBRATION_EDGES = np.linspace(0.0, 1.0, CALIBRATION_BINS + 1)
-CALIBRATION_EDGES[0] = -1.0
+#: Its multiples are exactly those edges.
+_CALIBRATION_STEP = 1 / CALIBRATION_BINS
+_BLOCK = 256
 
 
 @helper
@@ -44,20 +46,28 @@ def _add_values(values: In, weights: In | None, starts: In, slots: In, sums: Out
 
 @kernel
 def _add_to_bins(confidence: In, outcome: In, weights: In | None, starts: In, slots: In, sums: Out) -> None:
-    subtotals = stack_zeros(1, _CALIBRATION_CELLS, np.float64)[0]
+    """A row adds to the weight and the confidence of its bin's cell for its outcome, which is 0 or 1."""
+    by_bin, cells = stack_zeros(CALIBRATION_BINS, 4, np.float64), stack_zeros(1, _BLOCK, np.uint32)[0]
+    subtotals = by_bin.reshape(by_bin.size)
     for run in range(slots.size):
-        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            # The product can only round up to the next bin, never down to the one before.
-            above = np.uint64(np.int64(confidence[i] * CALIBRATION_BINS))
-            cell = np.uint64(3) * (above - np.uint64(confidence[i] <= CALIBRATION_EDGES[above]))
-            weight = 1.0 if weights is None else weights[i]
-            subtotals[cell] += weight
-            subtotals[cell + np.uint64(1)] += weight * confidence[i]
-            subtotals[cell + np.uint64(2)] += weight * outcome[i]
-        for j in range(subtotals.size):
-            if subtotals[j] != 0.0:
-                _add_to(sums, slots[run], j, subtotals[j])
-                subtotals[j] = 0.0
+        for start in range(starts[run], starts[run + 1], _BLOCK):
+            first, count = np.uint64(start), np.uint64(min(_BLOCK, starts[run + 1] - start))
+            for j in range(count):  # apart, so that it is vectorised
+                # The product can only round up to the next bin, never down to the one before.
+                above = np.int32(confidence[first + j] * CALIBRATION_BINS)
+                on_edge = (above > 0) & (confidence[first + j] <= above * _CALIBRATION_STEP)
+                cells[j] = 4 * (above - on_edge) + 2 * (outcome[first + j] != 0)
+            for j in range(count):
+                weight = 1.0 if weights is None else weights[first + j]
+                subtotals[cells[j]] += weight
+                subtotals[cells[j] + np.uint64(1)] += weight * confidence[first + j]
+        for cell in range(CALIBRATION_BINS):
+            own = by_bin[cell]
+            if own[0] + own[2] != 0.0:
+                _add_to(sums, slots[run], 3 * cell, own[0] + own[2])
+                _add_to(sums, slots[run], 3 * cell + 1, own[1] + own[3])
+                _add_to(sums, slots[run], 3 * cell + 2, own[2])
+                own[0] = own[1] = own[2] = own[3] = 0.0
 
 
 @kernel

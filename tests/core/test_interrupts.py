@@ -70,7 +70,7 @@ def interrupt():
 
 def lives(case, monkeypatch, every):
     """For each call and a sample of the moments in it: an accumulator just before it, and how it may end."""
-    monkeypatch.setattr("streammetrics._intake.intake._LONGEST_WAITING", 8)
+    monkeypatch.setattr("streammetrics._intake.inbox.MOST_ROWS", 32)
     scenario, settings = SCENARIOS[CASES[case][0]], CASES[case][1]
     steps = calls(scenario)
 
