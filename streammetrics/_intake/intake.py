@@ -24,6 +24,7 @@ from streammetrics._intake.inbox import Inbox, most_rows
 from streammetrics._intake.locks import new_lock
 from streammetrics._jit.kernel import RELEASE_GIL_ABOVE, entry_point
 from streammetrics._jit.steps import assign
+from streammetrics._jit.turns import give_way
 from streammetrics._windows.state import State
 
 #: Plain single rows join the state when their list is this long.
@@ -226,6 +227,7 @@ class Intake:
             except StreamMetricsWarning:  # as an error. These rows were accepted, so it must not stop them again.
                 self.task.doubts.accept_last()
                 raise
+            give_way()
 
     def _feed_waiting(self) -> None:
         state, task = self.state, self.task

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from streammetrics._errors import InputError, brief
+from streammetrics._jit.turns import urgently
 from streammetrics._serving.contents import Contents
 from streammetrics._serving.handoff import holding
 from streammetrics._serving.join import JoinStatus
@@ -49,7 +50,7 @@ class Connection:
 
     def _ask(self, request: Callable[[], _T]) -> _T:
         def attempt() -> _T:
-            with holding(self.lock):
+            with urgently(), holding(self.lock):
                 return request()
 
         self.check_process()
@@ -66,7 +67,7 @@ class Connection:
     def write(self, version: str) -> Iterator[tuple[Transaction, Contents]]:
         """Begin a transaction, or raise BusyError at once."""
         self.check_process()
-        with holding(self.lock), self.store.write(self.name) as transaction:
+        with urgently(), holding(self.lock), self.store.write(self.name) as transaction:
             yield transaction, Contents(transaction.get, version)
 
     def join_status(self, now: float) -> JoinStatus:

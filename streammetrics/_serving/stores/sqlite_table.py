@@ -114,8 +114,12 @@ class SqliteTable:
 
     def _load(self, serials: np.ndarray) -> tuple[np.ndarray, bytes]:
         """The heads and payloads of the whole blocks that hold these serials, in order."""
-        query = f"SELECT heads, payloads FROM ({{}}) CROSS JOIN {self._blocks} ON block = column1"
-        rows = self._run(query, _blocks_of(np.sort(serials))[0])
+        # Each row that is fetched lets go of the GIL, and a busy thread then keeps that for 5 ms. So they come joined.
+        joined = ", ".join(f"group_concat(hex({column}), '')" for column in ("heads", "payloads"))
+        query = f"SELECT {joined} FROM ({{}}) CROSS JOIN {self._blocks} ON block = column1"
+        rows = [
+            [bytes.fromhex(text or "") for text in row] for row in self._run(query, _blocks_of(np.sort(serials))[0])
+        ]
         heads, data = _heads(rows), b"".join([row[1] for row in rows])
         if heads["size"].sum() != len(data):
             raise FormatError(_DAMAGED)
