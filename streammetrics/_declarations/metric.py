@@ -102,6 +102,10 @@ class Snapshot:
             self.memo[key] = math.nan if value != value else value  # one NaN object, so that equal results are ==
         return self.memo[key]
 
+    def keep_only_values(self) -> None:
+        """Free the curves and other steps that they came from."""
+        self.memo = {key: value for key, value in self.memo.items() if isinstance(key, str)}
+
 
 def once(function: Callable[[Snapshot], _T]) -> Callable[[Snapshot], _T]:
     """Work a step that several formulas share out once for each snapshot."""

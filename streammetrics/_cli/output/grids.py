@@ -15,6 +15,7 @@ from streammetrics._cli.output.text import amount, counted, figure, span, times
 from streammetrics._cli.report import Report, interval
 from streammetrics._errors import InputError
 from streammetrics._inputs.keys import Key
+from streammetrics._results.result import snapshot_of
 
 _MOST_CLASSES = 20
 LONGEST_NAME = 40
@@ -115,6 +116,7 @@ def periods(reports: Sequence[Report], most: int) -> Grid | None:
         result = report.result
         cells = [f"{result.count:,}", figure(result[lead]), span(interval(result, lead))]
         rows.append([start, *cells, *(figure(result[other]) for other in others)])
+        snapshot_of(result).keep_only_values()
     title = "By period" if len(shown) == len(reports) else f"The last {counted(len(shown), 'period')}"
     flagged = {index for index, report in enumerate(shown) if firing(report)}
     return Grid(title, [f"from ({shown[0].zone})", "rows", lead, "95% interval", *others], rows, flagged)
