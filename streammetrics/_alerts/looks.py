@@ -43,8 +43,9 @@ class Look(NamedTuple):
 
     def runs(self, group: Key, breaches: Callable[[Snapshot], bool]) -> Iterator[Snapshot]:
         """Longer and longer stretches that end with this period, for as long as they and all their periods breach."""
-        for back in range(1, _RUNS[-1]) if self.earlier else ():
-            assert self.earlier is not None
+        if self.earlier is None:
+            return
+        for back in range(1, _RUNS[-1]):
             if (period := self.earlier(back, 1).get(group)) is None or not breaches(period):
                 return
             if back + 1 in _RUNS:

@@ -6,9 +6,9 @@ import numpy as np
 
 import streammetrics as sm
 from streammetrics._cli.periods import CHART_POINTS, Trend
+from streammetrics._cli.report import first_model
 from streammetrics._cli.values.interpreter import Arrays, take
 from streammetrics._inputs.keys import Key
-from streammetrics._results.differences import Differences
 from streammetrics._results.result import snapshot_of
 from streammetrics._tasks.accumulator import empty_with
 from streammetrics._tasks.interface import outline_of, task_of
@@ -28,8 +28,7 @@ def without_sketches(accumulator: sm.Accumulator) -> sm.Accumulator:
 
 def groups_that_fit(light: sm.Accumulator, points: int) -> int:
     """`light` must have seen the classes, if it learns them."""
-    computed = light.compute()
-    cell = snapshot_of(computed.a if isinstance(computed, Differences) else computed).alone().slot_bytes
+    cell = snapshot_of(first_model(light.compute())).alone().slot_bytes
     return min(_MOST_CELLS, _MOST_BYTES // max(cell, 1)) // max(points, 1)
 
 

@@ -20,7 +20,7 @@ from streammetrics._cli.logs.block import BadRow, Block, LogError
 from streammetrics._cli.periods import Periods, Trend
 from streammetrics._cli.report import Report, report_on, stretch
 from streammetrics._cli.shelf import Shelf
-from streammetrics._cli.tracks import ARGUMENTS, DRIFT, MEASURED, SERVED, VERSUS, Track
+from streammetrics._cli.tracks import ARGUMENTS, DRIFT, MEASURED, SERVED, VERSUS, Track, periods_ending_at
 from streammetrics._cli.values.interpreter import Arrays, Interpreter, Spelling, in_log_order, take
 from streammetrics._errors import InputError
 from streammetrics._serving.join import JoinStatus, Limits
@@ -263,16 +263,15 @@ class Monitor:
 
     def report_period(self, end: float, *, grouped: bool = True) -> Report:
         assert self.periods is not None
-        tracks = {name: track.periods for name, track in self.tracks.items() if track.periods}
-        parts = {name: periods.ending_at(end) for name, periods in tracks.items()}
-        report = self._report({name: accumulator for name, (_, accumulator) in parts.items()}, grouped)
+        start, accumulators = periods_ending_at(self.tracks, end)
+        report = self._report(accumulators, grouped)
 
         def earlier(back: int, count: int) -> Report:
-            watched = tracks.keys() - {VERSUS}
-            return self._report({name: tracks[name].before(end, back, count) for name in watched}, grouped)
+            watched = {name: track.periods for name, track in self.tracks.items() if track.periods and name != VERSUS}
+            return self._report({name: periods.before(end, back, count) for name, periods in watched.items()}, grouped)
 
         report.earlier = None if self.job.span else earlier
-        return report.covering(parts[MEASURED][0], end, self.periods.boundaries.zone)
+        return report.covering(start, end, self.periods.boundaries.zone)
 
     def _report(
         self, accumulators: dict[str, sm.Accumulator], grouped: bool = True, now: float | None = None

@@ -34,6 +34,10 @@ _MOST_CLASSES_REDRAWN = 50
 NO_GROUP = "null"
 
 
+def first_model(computed: Any) -> sm.Result:
+    return computed.a if isinstance(computed, Differences) else computed
+
+
 def declared(result: sm.Result, key: str) -> Metric:
     return snapshot_of(result).task.metrics[ALIASES.get(key, key)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -43,3 +44,9 @@ class Track:
         self.total.merge(other.total)
         if self.periods and other.periods:
             self.periods.merge(other.periods)
+
+
+def periods_ending_at(tracks: Mapping[str, Track], end: float) -> tuple[float, dict[str, sm.Accumulator]]:
+    """When the report that ends at `end` starts, and each track's accumulator for it."""
+    parts = {name: track.periods.ending_at(end) for name, track in tracks.items() if track.periods}
+    return parts[MEASURED][0], {name: accumulator for name, (_, accumulator) in parts.items()}

@@ -133,9 +133,9 @@ def most_rows(task: Task) -> int:
 class Inbox:
     """It belongs to a state as that is now, so it is drained and dropped before any other change to the state."""
 
-    def __init__(self, task: Task, state: State, rows: int) -> None:
+    def __init__(self, task: Task, state: State) -> None:
         self.size = self.capacity = 0
-        self._most_rows = rows if state.fits_any_rows() else 0
+        self._most_rows = most_rows(task) if state.fits_any_rows() else 0
         # Pairs are quicker to go through than a zip.
         self._inputs = [(position, _column(task, state, position)) for position in range(len(task.inputs))]
         self._state, self._timeline, self._ungrouped = state, state.clock, state.takes_ungrouped()

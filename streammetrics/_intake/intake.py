@@ -198,7 +198,7 @@ class Intake:
                 return inbox
             rows = max(count, inbox.size)  # a stream that has filled one will fill the next
             self._drain_inbox()
-        inbox = Inbox(self.task, self.state, 4 * self._longest_waiting)
+        inbox = Inbox(self.task, self.state)
         self._inbox = inbox if inbox.make_room(rows, inputs) else None
         return self._inbox
 

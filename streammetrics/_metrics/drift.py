@@ -22,8 +22,9 @@ from streammetrics._declarations.metric import (
     Snapshot,
 )
 from streammetrics._formulas import curves, distances
-from streammetrics._formulas.intervals import UNDEFINED, normal_quantile, wilson_at
+from streammetrics._formulas.intervals import UNDEFINED, normal_quantile
 from streammetrics._formulas.outcomes import AGREEMENTS, RATIOS, Outcomes, divide
+from streammetrics._inference.single import on_scale
 from streammetrics._inputs.keys import Label
 from streammetrics._metrics.common import proportion
 from streammetrics._metrics.reference import Reference, parse
@@ -106,12 +107,10 @@ def _estimate(reference: Reference, name: str, formula: _Formula, *needs: Need, 
         of_labels = (effects**2 * live.squares * noise[pools]).sum()
         of_reference = (np.bincount(pools, effects * live.weights) ** 2 * noise / pool_rows).sum()
         half = normal_quantile(level) * math.sqrt(of_labels + of_reference)
-        lowest, highest = metric.limits
         if half < 1e-9:  # no label would move it, as when no row is predicted positive, but another row might
             rarer = min(negatives.sum(), positives.sum()) / s.totals.weight * s.totals.effective_rows
-            ends = wilson_at((value - lowest) / (highest - lowest), max(rarer, 1.0), normal_quantile(level))
-            return lowest + (highest - lowest) * ends[0], lowest + (highest - lowest) * ends[1]
-        return max(value - half, lowest), min(value + half, highest)
+            return on_scale(metric, value, 0.0, normal_quantile(level), max(rarer, 1.0))
+        return max(value - half, metric.limits[0]), min(value + half, metric.limits[1])
 
     metric = Metric(lambda s: formula(*expected(s)), needs, interval, caveat=CAVEAT, rows_given=True, **options)
     return metric

@@ -22,7 +22,7 @@ from streammetrics._cli.output.text import counted
 from streammetrics._cli.page.material import Material, material_of_saved
 from streammetrics._cli.report import Report, report_on, stretch
 from streammetrics._cli.state import Saved, read_saved
-from streammetrics._cli.tracks import DRIFT, MEASURED, VERSUS, Track
+from streammetrics._cli.tracks import DRIFT, MEASURED, VERSUS, Track, periods_ending_at
 from streammetrics._errors import FormatError, InputError, MergeError, brief
 from streammetrics._serving.reading import StoreReader, is_store
 from streammetrics._settings.windows import TimeWindow, timed
@@ -162,17 +162,17 @@ def _period_reports(whole: Report, saved: Saved, *, grouped: bool) -> Iterator[R
     tracks = {name: track.periods for name, track in saved.tracks.items() if track.periods}
     ends = tracks.get(DRIFT, tracks[MEASURED]).ends() if tracks else []
     for end in ends:
-        parts = {name: periods.ending_at(end) for name, periods in tracks.items()}
+        start, accumulators = periods_ending_at(saved.tracks, end)
         report = report_on(
             whole.title,
-            {name: accumulator for name, (_, accumulator) in parts.items()},
+            accumulators,
             grouped=grouped and bool(whole.groups or whole.drift_groups),
             skipped=whole.skipped,
             rules=whole.rules,
             models=whole.models,
             takes_labels=whole.takes_labels,
         )
-        yield report.covering(parts[MEASURED][0], end, tracks[MEASURED].boundaries.zone)
+        yield report.covering(start, end, tracks[MEASURED].boundaries.zone)
 
 
 def _load(location: str, options: dict[str, Any]) -> tuple[str, str | None, Saved]:

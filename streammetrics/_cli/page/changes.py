@@ -16,7 +16,8 @@ import numpy as np
 import streammetrics as sm
 from streammetrics._cli.page import search
 from streammetrics._cli.page.course import Stream
-from streammetrics._cli.page.series import Series, metric_of, scale_of
+from streammetrics._cli.page.series import Series, scale_of
+from streammetrics._cli.report import declared
 from streammetrics._metrics.drift import ESTIMATED
 from streammetrics._results.result import interval_if_any, snapshot_of
 
@@ -82,7 +83,7 @@ def contrast(
         least, most = ends(1 - _CHANCE / among, 1.0)
         scale = scale_of(before, first) or scale_of(after, second)
         sure = (least > 0 or most < 0) and scale is not None and abs(scale(b) - scale(a)) >= search.LEAST_CHANGE
-    lowest, highest = (metric := metric_of(after, second)).limits
+    lowest, highest = (metric := declared(after, second)).limits
     gain = metric.better * (1 if b > a else -1)
     return Change(
         key, group, a, b, max(low, lowest - highest), min(high, highest - lowest), bool(sure), gain, after.count

@@ -17,9 +17,9 @@ import numpy as np
 import streammetrics as sm
 from streammetrics._cli.group_trend import groups_that_fit, without_sketches
 from streammetrics._cli.periods import Panes, Periods, Span, Trend
+from streammetrics._cli.report import first_model
 from streammetrics._cli.tracks import DRIFT, MEASURED, SERVED, Track
 from streammetrics._inputs.keys import Key
-from streammetrics._results.differences import Differences
 from streammetrics._tasks.interface import add_cells, outline_of, task_of, windowless_like
 
 _MOST_POINTS = 400
@@ -28,10 +28,6 @@ _ROWS_PER_POINT, _FEWEST_POINTS = 200, 8
 
 #: Gives the rows of one point, in an accumulator that it must not change.
 _Reader = Callable[[Span], sm.Accumulator]
-
-
-def first_model(computed: Any) -> sm.Result:
-    return computed.a if isinstance(computed, Differences) else computed
 
 
 class Stream:

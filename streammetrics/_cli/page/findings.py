@@ -13,9 +13,9 @@ from streammetrics._cli.page import search
 from streammetrics._cli.page.changes import ODDS, Change, changes_in, contrast, strict_contrast
 from streammetrics._cli.page.course import Course, Stream
 from streammetrics._cli.page.group_changes import MOST_GROUPS, against_references, own_changes, parts_in
-from streammetrics._cli.page.series import metric_of, scale_of, series_of
+from streammetrics._cli.page.series import scale_of, series_of
 from streammetrics._cli.page.shifts import Shift, shifts
-from streammetrics._cli.report import Report, group_name
+from streammetrics._cli.report import Report, declared, group_name
 from streammetrics._metrics.drift import ESTIMATED
 
 
@@ -48,7 +48,7 @@ def find(report: Report, course: Course) -> Findings:
     found = Findings(_lead(report), _estimate(report))
     measured = course.measured if found.lead else None
     if measured and found.lead:
-        others = [key for key in report.headlines if key != found.lead and metric_of(report.result, key).better]
+        others = [key for key in report.headlines if key != found.lead and declared(report.result, key).better]
         _search_all_rows(found, course, measured, found.lead, others)
     if course.drift and found.estimate:
         _search_all_rows(found, course, course.drift, found.estimate, [])
@@ -78,9 +78,9 @@ def _lead(report: Report) -> str | None:
         return None
     usable = (key for key in report.headlines if scale_of(result, key))
     first = next(usable, None)
-    if first is None or metric_of(result, first).better:
+    if first is None or declared(result, first).better:
         return first or report.headlines[0]
-    return next((key for key in usable if metric_of(result, key).better), first)
+    return next((key for key in usable if declared(result, key).better), first)
 
 
 def _estimate(report: Report) -> str | None:

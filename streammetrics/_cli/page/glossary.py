@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 import streammetrics as sm
-from streammetrics._cli.page.series import metric_of
+from streammetrics._cli.report import declared
 from streammetrics._metrics.drift import ESTIMATED
 
 _NAMES = {
@@ -132,7 +132,7 @@ def meaning(result: sm.Result, key: str, *, of_drift: bool = False) -> str:
     if key.startswith(ESTIMATED) and of_drift:
         return f"What {spoken(key.removeprefix(ESTIMATED))} should be, going by the scores alone."
     text = (_OF_DRIFT.get(key) if of_drift else None) or _known(key)
-    return (text or "A metric of your own.") + _DIRECTIONS[metric_of(result, key).better]
+    return (text or "A metric of your own.") + _DIRECTIONS[declared(result, key).better]
 
 
 def _known(key: str) -> str | None:

@@ -12,8 +12,8 @@ from streammetrics._cli.output.text import times
 from streammetrics._cli.page.changes import Change
 from streammetrics._cli.page.course import Course, Stream
 from streammetrics._cli.page.findings import Findings
-from streammetrics._cli.page.series import metric_of, scale_of
-from streammetrics._cli.report import group_name, moment
+from streammetrics._cli.page.series import scale_of
+from streammetrics._cli.report import declared, group_name, moment
 from streammetrics._metrics.drift import CAVEAT, ESTIMATED
 from streammetrics._results.result import snapshot_of
 
@@ -69,7 +69,7 @@ def _heat_map(course: Course, stream: Stream, key: str, found: Findings) -> Heat
         for group in groups
     ]
     note = "Red is worse than the group's usual value by more than chance, and blue is better."
-    if key == "psi" or not metric_of(kept, key).better:
+    if key == "psi" or not declared(kept, key).better:
         note = "Red marks a shift." if key == "psi" else "Red is below the group's usual value, and blue is above."
     if len(groups) < stream.all_groups:
         note += f" Of {stream.all_groups:,} groups, these are any that changed, and the largest."
@@ -90,7 +90,7 @@ def _cells(stream: Stream, key: str, group: Any, columns: Sequence[range], chang
         if key == "psi":
             shade = -min(max(value - 0.1 - 27 / result.count, 0) * 2, 1)
         elif scale and result.count >= 10:
-            errors = float(scale(value) - scale(usual)) * math.sqrt(result.count) * (metric_of(whole, key).better or 1)
+            errors = float(scale(value) - scale(usual)) * math.sqrt(result.count) * (declared(whole, key).better or 1)
             depth = 0.15 + 0.85 * min((abs(errors) - _FAINTEST) / (_DEEPEST - _FAINTEST), 1)
             shade = math.copysign(depth, errors) if abs(errors) > _FAINTEST else 0.0
         short = f"{value:.2f}" if value == 0 or 0.1 <= abs(value) < 10 or key == "psi" else f"{value:#.3g}"

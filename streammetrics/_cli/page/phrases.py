@@ -86,10 +86,6 @@ def pieces(sentence: str) -> list[tuple[str, str]]:
     return [each for each in zip(_PIECES.split(sentence), itertools.cycle(("", "interval", "date"))) if each[0]]
 
 
-def many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
-
-
 def listed(groups: Sequence[Any], and_more: bool) -> str:
     names = list(map(name, groups[:_MOST_NAMED]))
     if left := len(groups) - len(names):

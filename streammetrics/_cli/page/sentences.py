@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streammetrics._cli.output.text import times
+from streammetrics._cli.output.text import counted, times
 from streammetrics._cli.page.changes import Change
 from streammetrics._cli.page.course import Course
 from streammetrics._cli.page.findings import Findings
@@ -17,7 +17,6 @@ from streammetrics._cli.page.phrases import (
     digits_for,
     figures,
     listed,
-    many,
     name,
     number,
     reading,
@@ -41,7 +40,7 @@ class Opening(NamedTuple):
 def opening(report: Report, periods: Sequence[Report], course: Course, found: Findings) -> Opening:
     if not (report.result.count or (report.drift is not None and report.drift.count) or course.spans):
         waiting = (report.join or {}).get("pending", 0)
-        why = f"{many(waiting, 'row')} still waiting for a match." if waiting else "No rows have been counted."
+        why = f"{counted(waiting, 'row')} still waiting for a match." if waiting else "No rows have been counted."
         return Opening("Nothing to measure yet", "unknown", [why])
     alerted = any(each.alerts for each in (report, *periods))
     sentences = [
@@ -103,18 +102,18 @@ def _standing(report: Report, found: Findings) -> str:
     estimated = against.key.startswith(ESTIMATED) if against else not found.lead
     during = "" if not (report.start and report.end) else " from {} to {}".format(*times([report.start, report.end]))
     if estimated and found.estimate and report.drift is not None:
-        labels = f"only {many(report.result.count, 'label')}" if report.result.count else "no labels"
+        labels = f"only {counted(report.result.count, 'label')}" if report.result.count else "no labels"
         text = f"{spoken(found.estimate.removeprefix(ESTIMATED))} is estimated at "
-        text += f"{reading(report.drift, found.estimate)} over {many(report.drift.count, 'prediction')}{during}"
+        text += f"{reading(report.drift, found.estimate)} over {counted(report.drift.count, 'prediction')}{during}"
         text += f", with {labels}"
     elif found.lead:
-        rows, every = many(report.result.count, "row"), 0 if report.drift is None else report.drift.count
+        rows, every = counted(report.result.count, "row"), 0 if report.drift is None else report.drift.count
         if every > report.result.count or (report.join or {}).get("pending"):
             rows = f"the {rows} with a label" + f", out of {every:,}" * bool(every)
         text = f"{spoken(found.lead)} is {reading(report.result, found.lead)} over {rows}{during}"
     elif report.drift is not None and report.drift.count and "psi" in report.drift:
         return (
-            f"Without labels, only the predictions can be judged. Over {many(report.drift.count, 'row')}{during}, "
+            f"Without labels, only the predictions can be judged. Over {counted(report.drift.count, 'row')}{during}, "
             f"their distance from the reference's, as PSI, is {reading(report.drift, 'psi')}."
         )
     else:
@@ -207,7 +206,7 @@ def _quiet(report: Report, course: Course, found: Findings) -> str | None:
             return "There is too little here to tell a change from chance."
         return "There is no reference and no earlier period to hold that against." if report.reference is None else None
     groups = max(len(stream.groups) for stream in (course.measured, course.drift) if stream)
-    searched = many(len(course.spans), "period" if course.zone else "stretch") + f" and {groups:,} groups" * (
+    searched = counted(len(course.spans), "period" if course.zone else "stretch") + f" and {groups:,} groups" * (
         groups > 1
     )
     unlike = any(each and each.sure for each in (found.standing, found.miss))
@@ -235,8 +234,8 @@ def _versus(report: Report, found: Findings) -> str | None:
 
 def _alerts(report: Report, periods: Sequence[Report]) -> str | None:
     alerted = sum(bool(each.alerts) for each in periods)
-    parts = [f"{many(len(report.alerts), 'alert')} {'stands' if len(report.alerts) == 1 else 'stand'}"] * bool(
+    parts = [f"{counted(len(report.alerts), 'alert')} {'stands' if len(report.alerts) == 1 else 'stand'}"] * bool(
         report.alerts
     )
-    parts += [f"alerts fired in {alerted:,} of {many(len(periods), 'period')}"] * bool(alerted)
+    parts += [f"alerts fired in {alerted:,} of {counted(len(periods), 'period')}"] * bool(alerted)
     return ", and ".join(parts) + "." if parts else None

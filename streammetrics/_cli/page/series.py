@@ -10,8 +10,7 @@ import numpy as np
 import streammetrics as sm
 from streammetrics._cli.page.course import Course, Stream
 from streammetrics._cli.page.search import excess_of_mean
-from streammetrics._cli.report import interval
-from streammetrics._declarations.metric import Metric
+from streammetrics._cli.report import declared, interval
 from streammetrics._results.result import snapshot_of
 
 #: A value of fewer rows than this, or than this many for each class, is too rough to search.
@@ -20,10 +19,6 @@ _FEWEST_ROWS, _ROWS_PER_CLASS = 20, 5
 _ROUGHEST = 0.12
 _MOST_CELLS = 20_000
 _NORMAL_WIDTH = 2 * 1.959964
-
-
-def metric_of(result: sm.Result, key: str) -> Metric:
-    return snapshot_of(result).task.metrics[key]
 
 
 class Scale(NamedTuple):
@@ -50,7 +45,7 @@ def scale_of(result: sm.Result, key: str, *, thorough: bool = True) -> Scale | N
     ends = interval(result, key, thorough=thorough) if result.count else None
     if ends is None:
         return None
-    plain = Scale(metric_of(result, key).limits)
+    plain = Scale(declared(result, key).limits)
     deviation = float(plain(ends[1]) - plain(ends[0])) / _NORMAL_WIDTH * math.sqrt(result.count)
     return plain._replace(deviation=deviation) if 0 < deviation < math.inf else None
 
